@@ -1,0 +1,1 @@
+"""The roicrop command: parses arguments, calls the library, and prints."""

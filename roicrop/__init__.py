@@ -1,0 +1,47 @@
+"""Cut fixed-size patches out of medical volumes.
+
+The names in `__all__` are public. Everything else is private and may change.
+"""
+
+import importlib
+import pkgutil
+from typing import TYPE_CHECKING
+
+# In a checkout, this folder hides the installed one, which holds the compiled kernels.
+__path__ = pkgutil.extend_path(__path__, __name__)
+
+from roicrop.errors import BoxFileError, OptionError, OutputError, RoicropError, VolumeError
+
+if TYPE_CHECKING:
+    from roicrop.output.manifest import read_manifest
+    from roicrop.pipeline.api import crop, iter_patches
+
+__version__ = "0.1.0"
+__all__ = [
+    "BoxFileError",
+    "OptionError",
+    "OutputError",
+    "RoicropError",
+    "VolumeError",
+    "crop",
+    "iter_patches",
+    "read_manifest",
+]
+
+# Loaded on first use, so that `roicrop --help` imports no imaging library.
+_LAZY = {
+    "crop": "roicrop.pipeline.api",
+    "iter_patches": "roicrop.pipeline.api",
+    "read_manifest": "roicrop.output.manifest",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _LAZY:
+            raise AttributeError(f"module 'roicrop' has no attribute {name!r}")
+        return getattr(importlib.import_module(_LAZY[name]), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,24 @@
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+INTERFACE_VERSION: int
+
+def instruction_sets() -> list[str]: ...
+def sample(
+    *,
+    voxels: NDArray[Any],
+    first_slice: int,
+    depth: int,
+    slice_positions: NDArray[np.float64] | None,
+    slope: float,
+    intercept: float,
+    patch_to_voxel: NDArray[np.float64],
+    samples: NDArray[np.int64],
+    taps: int,
+    fill: float | None,
+    out: NDArray[np.float32],
+    isa: str,
+    threads: int,
+) -> None: ...

@@ -1,0 +1,1 @@
+"""Reading box files into one table of boxes."""

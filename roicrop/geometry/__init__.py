@@ -1,0 +1,1 @@
+"""Affines, grids and overlaps: pure functions, in LPS millimetres and float64."""

@@ -1,0 +1,83 @@
+"""How much of a box at any angle lies within an axis-aligned one."""
+
+from itertools import permutations
+
+import numpy as np
+
+from roicrop.geometry.arrays import Floats, Ints
+
+_TOUCHING = 1e-6
+_BOXES_AT_ONCE = 2048
+
+# The unit cube about the origin as six tetrahedra, one for each way along its edges.
+_CUBE = np.array(
+    [np.cumsum([np.zeros(3), *np.eye(3)[list(way)]], axis=0) for way in permutations(range(3))]
+) - np.full(3, 0.5)
+
+# What is left of a tetrahedron with 1, 2 or 3 corners kept, corners sorted innermost first. A pair
+# is the point where that edge meets the plane; (i, i) is corner i.
+_REMAINS = {
+    1: [[(0, 0), (0, 1), (0, 2), (0, 3)]],
+    2: [
+        [(0, 0), (0, 2), (0, 3), (1, 1)],
+        [(0, 2), (0, 3), (1, 1), (1, 2)],
+        [(0, 3), (1, 1), (1, 2), (1, 3)],
+    ],
+    3: [
+        [(0, 0), (1, 1), (2, 2), (0, 3)],
+        [(1, 1), (2, 2), (0, 3), (1, 3)],
+        [(2, 2), (0, 3), (1, 3), (2, 3)],
+    ],
+}
+
+
+def fraction_within(center: Floats, edges: Floats, low: Floats, high: Floats) -> Floats:
+    """Return the (N,) share of each box that lies between `low` and `high`, (3,) or (N, 3).
+
+    A box is its (N, 3) `center` and the three `edges` in the columns of (N, 3, 3). Edges may be
+    zero: a point is 1 or 0, and a rectangle is measured by its area.
+    """
+    below, above = low - center, high - center
+    reach = np.abs(edges).sum(axis=2) / 2
+    held = (below <= _TOUCHING - reach) & (above >= reach - _TOUCHING)
+    length = np.minimum(above, reach) - np.maximum(below, -reach)
+    shares = np.where(held, 1.0, np.where(length > _TOUCHING, length, 0) / (2 * reach + 1e-300))
+    fraction: Floats = shares.prod(axis=1)
+
+    aligned = (2 * reach - np.abs(edges).max(axis=2) < _TOUCHING).all(axis=1)
+    slanted = np.flatnonzero(~aligned & (fraction > 0) & ~held.all(axis=1))
+    for start in range(0, len(slanted), _BOXES_AT_ONCE):
+        some = slanted[start : start + _BOXES_AT_ONCE]
+        slack = np.where(held[some], 1.0, 0.0)
+        fraction[some] = _clipped_volume(edges[some], below[some] - slack, above[some] + slack)
+    return fraction
+
+
+def _clipped_volume(edges: Floats, below: Floats, above: Floats) -> Floats:
+    """Cut each box's unit cube by the six planes, and add up the tetrahedra that remain."""
+    corners = np.tile(_CUBE, (len(edges), 1, 1))
+    owner = np.repeat(np.arange(len(edges)), len(_CUBE))
+    for axis in range(3):
+        for sign, limit in ((1, above), (-1, below)):
+            along = (corners * edges[owner, None, axis]).sum(axis=2)
+            corners, owner = _cut(corners, owner, sign * (along - limit[owner, axis, None]))
+    volumes = np.abs(np.linalg.det(corners[:, 1:] - corners[:, :1])) / 6
+    return np.minimum(np.bincount(owner, volumes, len(edges)), 1.0)
+
+
+def _cut(corners: Floats, owner: Ints, height: Floats) -> tuple[Floats, Ints]:
+    """Keep what lies at or below height 0 of (M, 4, 3) tetrahedra, given their corners' heights."""
+    order = np.argsort(height, axis=1)
+    height = np.take_along_axis(height, order, axis=1)
+    corners = np.take_along_axis(corners, order[:, :, None], axis=1)
+    kept = (height <= 0).sum(axis=1)
+    pieces, owners = [corners[kept == 4]], [owner[kept == 4]]
+    for count, remains in _REMAINS.items():
+        at, rise = corners[kept == count], height[kept == count]
+        for piece in remains:
+            inner, outer = np.array(piece).T
+            run = np.where(inner == outer, np.inf, rise[:, inner] - rise[:, outer])
+            share = (rise[:, inner] / run)[:, :, None]
+            pieces.append(at[:, inner] + share * (at[:, outer] - at[:, inner]))
+            owners.append(owner[kept == count])
+    return np.concatenate(pieces), np.concatenate(owners)

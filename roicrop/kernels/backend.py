@@ -1,0 +1,53 @@
+"""What the pipeline asks of a device."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from roicrop.kernels import cpu
+from roicrop.kernels.batch import Batch, Slab
+
+# Eight patches of 64³: enough to spread a task's overhead, and few enough to stay in cache.
+_CPU_BATCH_VALUES = 1 << 21
+
+
+class Sampler(Protocol):
+    """A slab, ready on a device. Its memory there is freed with the sampler."""
+
+    def sample(self, batch: Batch, *, threads: int) -> NDArray[np.float32]:
+        """Return the patches, indexed [box, channel, z, y, x]. Threads may call this at once."""
+        ...
+
+
+class Backend(Protocol):
+    @property
+    def name(self) -> str:
+        """The device, as the summary and run.json give it."""
+        ...
+
+    def prepare(self, slab: Slab) -> Sampler: ...
+
+    def batch_limit(self, values_per_patch: int) -> int:
+        """Return how many patches of this size to ask for at once."""
+        ...
+
+
+@dataclass(frozen=True)
+class _CpuSampler:
+    slab: Slab
+
+    def sample(self, batch: Batch, *, threads: int) -> NDArray[np.float32]:
+        return cpu.sample(self.slab, batch, threads=threads)
+
+
+class CpuBackend:
+    def __init__(self) -> None:
+        self.name = f"cpu ({cpu.instruction_set()})"
+
+    def prepare(self, slab: Slab) -> Sampler:
+        return _CpuSampler(slab)
+
+    def batch_limit(self, values_per_patch: int) -> int:
+        return max(1, _CPU_BATCH_VALUES // values_per_patch)

@@ -1,0 +1,76 @@
+"""What every kernel takes: a slab of voxels, and a batch of boxes to sample from it."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from roicrop.geometry.arrays import Floats, Ints
+from roicrop.geometry.grid import slice_index
+
+# A sample this close to a voxel's centre, a face or a tie, in voxels, is taken to lie on it.
+SNAP = 1e-6
+
+# The types that the compiled kernels read in place.
+STORED_TYPES = tuple(np.dtype(code) for code in ("u1", "i1", "u2", "i2", "u4", "i4", "f4", "f8"))
+
+
+class Interp(StrEnum):
+    LINEAR = "linear"
+    CUBIC = "cubic"
+    NEAREST = "nearest"
+
+
+@dataclass(frozen=True, eq=False)
+class Slab:
+    """Consecutive slices of a volume that is `depth` slices deep, in their stored type."""
+
+    voxels_czyx: NDArray[Any]
+    first_slice: int
+    depth: int
+    slice_positions: Floats | None = None
+    slope: float = 1.0
+    intercept: float = 0.0
+
+    @property
+    def slices(self) -> range:
+        return range(self.first_slice, self.first_slice + self.voxels_czyx.shape[1])
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """N patches of one `size` (x, y, z).
+
+    `patch_to_voxel` is (N, 4, 4) and maps patch indices to voxel coordinates. `samples` is (N, 3),
+    along each axis of a patch voxel. A `fill` of None extends the volume's edge voxels outward.
+    """
+
+    patch_to_voxel: Floats
+    samples: Ints
+    size: tuple[int, int, int]
+    interp: Interp = Interp.LINEAR
+    fill: float | None = 0.0
+
+
+def slices_read(
+    patch_to_voxel: Floats,
+    size: Ints,
+    samples: Ints,
+    *,
+    interp: Interp,
+    depth: int,
+    slice_positions: Floats | None,
+) -> Ints:
+    """Return (N, 2): the first slice that each box reads, and the one after its last."""
+    steps = patch_to_voxel[:, 2, :3]
+    middle = patch_to_voxel[:, 2, 3] + (steps * (size - 1) / 2).sum(axis=1)
+    reach = (np.abs(steps) * (size - 1 / samples) / 2).sum(axis=1)
+    # Half the kernels' tolerance, so that rounding errs towards one slice too many.
+    slack = {Interp.NEAREST: 2 * SNAP - 0.5, Interp.LINEAR: -SNAP / 2, Interp.CUBIC: 1 - SNAP / 2}
+    lowest = np.clip(slice_index(middle - reach, slice_positions), 0, depth - 1)
+    highest = np.clip(slice_index(middle + reach, slice_positions), 0, depth - 1)
+    ends = np.stack([np.floor(lowest - slack[interp]), np.ceil(highest + slack[interp])], axis=1)
+    spans: Ints = np.clip(ends, 0, depth - 1).astype(np.int64) + np.array([0, 1])
+    return spans

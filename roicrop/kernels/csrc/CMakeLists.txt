@@ -1,0 +1,47 @@
+cmake_minimum_required(VERSION 3.18)
+project(roicrop LANGUAGES CXX)
+
+option(ROICROP_SANITIZE "Build for the tests, with AddressSanitizer and UBSan" OFF)
+
+if(NOT CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang" OR MSVC)
+  message(FATAL_ERROR "roicrop's kernels need GCC or Clang. On Windows, install under WSL.")
+endif()
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(nanobind CONFIG REQUIRED)
+find_package(Threads REQUIRED)
+
+if(ROICROP_SANITIZE)
+  add_compile_options(-O0 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+
+nanobind_add_module(_native NOMINSIZE module.cpp driver.cpp tables.cpp isa.cpp)
+target_link_libraries(_native PRIVATE Threads::Threads)
+
+# kernels.cpp is compiled once for each instruction set; isa.cpp picks one at run time.
+function(add_kernels name lanes)
+  add_library(kernels_${name} OBJECT kernels.cpp)
+  target_compile_definitions(kernels_${name} PRIVATE ROICROP_BUILD=${name} ROICROP_LANES=${lanes})
+  target_compile_options(kernels_${name} PRIVATE -Wall -Wextra -Wno-psabi ${ARGN})
+  target_link_libraries(_native PRIVATE kernels_${name})
+endfunction()
+
+add_kernels(scalar 4)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64" AND NOT CMAKE_OSX_ARCHITECTURES MATCHES "arm64")
+  target_compile_definitions(_native PRIVATE ROICROP_X86)
+  add_kernels(avx2 8 -mavx2 -mfma)
+  add_kernels(avx512 16 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma)
+endif()
+if(ROICROP_SANITIZE)
+  # AVX-512's 16 lanes in baseline instructions, so that any processor can test that width.
+  target_compile_definitions(_native PRIVATE ROICROP_WIDE)
+  add_kernels(wide 16)
+endif()
+
+install(TARGETS _native LIBRARY DESTINATION roicrop)

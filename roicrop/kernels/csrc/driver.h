@@ -1,0 +1,21 @@
+// Picks a kernel for each box of a batch, and shares the work out among threads.
+#pragma once
+
+#include <vector>
+
+#include "tasks.h"
+
+namespace roicrop {
+
+struct Batch {
+  std::vector<Source> channels;
+  std::vector<Box> boxes;
+  Interp interp;
+  Index size[3];  // of every patch: x, y, z
+  float* out;     // contiguous, indexed [box, channel, z, y, x]
+};
+
+// The result is the same, bit for bit, for any number of threads.
+void sample_batch(const Batch& batch, const Kernels& kernels, int threads);
+
+}  // namespace roicrop

@@ -1,0 +1,47 @@
+// One instruction set's build of both kernels, named by ROICROP_BUILD.
+#include "general.h"
+#include "separable.h"
+
+namespace roicrop {
+namespace {
+
+// Calls `run` with a value of the stored type.
+template <class Run>
+void with_type(Stored stored, Run run) {
+  switch (stored) {
+    case Stored::kUInt8: return run(static_cast<unsigned char>(0));
+    case Stored::kInt8: return run(static_cast<signed char>(0));
+    case Stored::kUInt16: return run(static_cast<unsigned short>(0));
+    case Stored::kInt16: return run(static_cast<short>(0));
+    case Stored::kUInt32: return run(0u);
+    case Stored::kInt32: return run(0);
+    case Stored::kFloat32: return run(0.0f);
+    case Stored::kFloat64: return run(0.0);
+  }
+}
+
+void separable(const SeparableTask& task) {
+  with_type(task.source->stored,
+            [&](auto zero) { separable_planes(task, blend_slices<decltype(zero)>); });
+}
+
+void general(const GeneralTask& task) {
+  with_type(task.source->stored, [&](auto zero) {
+    switch (task.interp) {
+      case kNearest: return general_rows<kNearest, decltype(zero)>(task);
+      case kLinear: return general_rows<kLinear, decltype(zero)>(task);
+      case kCubic: return general_rows<kCubic, decltype(zero)>(task);
+    }
+  });
+}
+
+}  // namespace
+
+#define ROICROP_QUOTE(name) #name
+#define ROICROP_NAME(name) ROICROP_QUOTE(name)
+
+namespace builds {
+extern const Kernels ROICROP_BUILD = {ROICROP_NAME(ROICROP_BUILD), kLanes, separable, general};
+}
+
+}  // namespace roicrop

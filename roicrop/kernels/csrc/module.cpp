@@ -1,0 +1,113 @@
+// roicrop._native: checks the arrays, and runs the driver without the GIL.
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <cstdint>
+
+#include "driver.h"
+#include "isa.h"
+
+namespace nb = nanobind;
+using namespace nb::literals;
+
+namespace roicrop {
+namespace {
+
+// Goes up with INTERFACE_VERSION in cpu.py whenever the two sides must change together.
+constexpr int kInterfaceVersion = 1;
+
+template <class T, class Shape>
+using Dense = nb::ndarray<T, Shape, nb::c_contig, nb::device::cpu>;
+using Voxels = nb::ndarray<nb::ro, nb::ndim<4>, nb::device::cpu>;
+
+void require(bool condition, const char* message) {
+  if (!condition) throw nb::value_error(message);
+}
+
+Stored stored_type(nb::dlpack::dtype dtype) {
+  if (dtype == nb::dtype<std::uint8_t>()) return Stored::kUInt8;
+  if (dtype == nb::dtype<std::int8_t>()) return Stored::kInt8;
+  if (dtype == nb::dtype<std::uint16_t>()) return Stored::kUInt16;
+  if (dtype == nb::dtype<std::int16_t>()) return Stored::kInt16;
+  if (dtype == nb::dtype<std::uint32_t>()) return Stored::kUInt32;
+  if (dtype == nb::dtype<std::int32_t>()) return Stored::kInt32;
+  if (dtype == nb::dtype<float>()) return Stored::kFloat32;
+  if (dtype == nb::dtype<double>()) return Stored::kFloat64;
+  throw nb::type_error("no kernel reads this type of voxel");
+}
+
+const Kernels& kernels_named(const std::string& name) {
+  for (const Kernels* kernels : supported_kernels()) {
+    if (name == kernels->name) return *kernels;
+  }
+  throw nb::value_error("this processor cannot run that instruction set");
+}
+
+std::vector<std::string> instruction_sets() {
+  std::vector<std::string> names;
+  for (const Kernels* kernels : supported_kernels()) names.emplace_back(kernels->name);
+  return names;
+}
+
+void sample(Voxels voxels, Index first_slice, Index depth,
+            std::optional<Dense<const double, nb::ndim<1>>> slice_positions, double slope,
+            double intercept, Dense<const double, nb::shape<-1, 4, 4>> patch_to_voxel,
+            Dense<const std::int64_t, nb::shape<-1, 3>> samples, int taps,
+            std::optional<double> fill, Dense<float, nb::ndim<5>> out, const std::string& isa,
+            int threads) {
+  const Index slices = Index(voxels.shape(1));
+  require(voxels.size() > 0, "the slab is empty");
+  require(first_slice >= 0 && first_slice <= depth - slices, "the slab lies outside its volume");
+  require(!slice_positions || (depth > 1 && Index(slice_positions->size()) == depth),
+          "each slice needs one position");
+  require(samples.shape(0) == patch_to_voxel.shape(0) && out.shape(0) == samples.shape(0) &&
+              out.shape(1) == voxels.shape(0) && threads > 0,
+          "the arrays disagree on the number of boxes or channels");
+  require(taps == kNearest || taps == kLinear || taps == kCubic, "unknown interpolation");
+
+  Source source{};
+  source.stored = stored_type(voxels.dtype());
+  source.values = {slope, intercept, fill.value_or(0), !fill};
+  for (int a = 0; a < 2; ++a) {
+    const Index size = Index(voxels.shape(3 - a));
+    source.axes[a] = {size, 0, size - 1, voxels.stride(3 - a), nullptr};
+  }
+  source.axes[2] = {depth, first_slice, first_slice + slices - 1, voxels.stride(1),
+                    slice_positions ? slice_positions->data() : nullptr};
+
+  Batch batch{};
+  batch.interp = Interp(taps);
+  batch.out = out.data();
+  for (int p = 0; p < 3; ++p) batch.size[p] = Index(out.shape(4 - p));
+  for (Index channel = 0; channel < Index(voxels.shape(0)); ++channel) {
+    source.voxels = static_cast<const char*>(voxels.data()) +
+                    channel * voxels.stride(0) * Index(voxels.itemsize());
+    batch.channels.push_back(source);
+  }
+  for (size_t n = 0; n < samples.shape(0); ++n) {
+    Box& box = batch.boxes.emplace_back();
+    for (int a = 0; a < 3; ++a) {
+      box.samples[a] = samples(n, a);
+      require(box.samples[a] > 0, "a box needs at least one sample along each axis");
+      for (int p = 0; p < 4; ++p) box.patch_to_voxel[a][p] = patch_to_voxel(n, a, p);
+    }
+  }
+
+  const Kernels& kernels = kernels_named(isa);
+  const nb::gil_scoped_release released;
+  sample_batch(batch, kernels, threads);
+}
+
+}  // namespace
+}  // namespace roicrop
+
+NB_MODULE(_native, module) {
+  module.attr("INTERFACE_VERSION") = roicrop::kInterfaceVersion;
+  module.def("instruction_sets", roicrop::instruction_sets);
+  module.def("sample", roicrop::sample, nb::kw_only(), "voxels"_a.noconvert(), "first_slice"_a,
+             "depth"_a, "slice_positions"_a.none(), "slope"_a, "intercept"_a, "patch_to_voxel"_a,
+             "samples"_a, "taps"_a, "fill"_a.none(), "out"_a.noconvert(), "isa"_a, "threads"_a);
+}

@@ -1,0 +1,196 @@
+// The sampling rule: where samples lie, which voxels each one reads, and with what weights.
+// reference.py states the same rule in NumPy.
+//
+// This header includes nothing, so that a run-time GPU compiler can read it too. Its functions are
+// static: the linker must not swap one instruction set's copy for another's.
+#pragma once
+
+#ifdef __CUDACC__
+#define ROICROP_INLINE static __device__ __forceinline__
+#else
+#define ROICROP_INLINE static inline __attribute__((always_inline))
+#endif
+
+namespace roicrop {
+
+// Offsets are 64-bit: a multi-channel whole-body scan can pass 2^31 elements.
+using Index = long long;
+
+// Each value is the number of voxels that a sample reads along one axis.
+enum Interp : int { kNearest = 1, kLinear = 2, kCubic = 4 };
+
+// A sample this close to a voxel's centre, a face or a tie, in voxels, is taken to lie on it.
+constexpr double kSnap = 1e-6;
+
+// One axis of a volume, of which the voxels `first` to `last` are in memory.
+struct Axis {
+  Index size, first, last;
+  Index stride;             // in elements
+  const double* positions;  // each slice's coordinate, ascending; null if slice k lies at k
+};
+
+// One patch: the map from its indices to voxel coordinates, and its samples per voxel.
+struct Box {
+  double patch_to_voxel[3][4];
+  Index samples[3];
+};
+
+// What turns stored values into a patch's values.
+struct Values {
+  double slope, intercept;
+  double fill;
+  bool extend_edge;  // the edge voxels reach outward for ever, and `fill` is unused
+};
+
+template <int kCount>
+struct Taps {
+  Index index[kCount];  // counted from Axis::first
+  float weight[kCount];
+};
+
+// The patch coordinate of one of the `count` samples of a patch voxel.
+ROICROP_INLINE double sample_position(Index voxel, Index sample, Index count) {
+  return double(voxel) + ((double(sample) + 0.5) / double(count) - 0.5);
+}
+
+// The fractional voxel index at a coordinate. Past the ends, the end steps continue.
+ROICROP_INLINE double index_at(const Axis& axis, double coordinate) {
+  if (!axis.positions) return coordinate;
+  Index low = 0, high = axis.size - 1;
+  while (high - low > 1) {
+    const Index middle = (low + high) / 2;
+    (axis.positions[middle] <= coordinate ? low : high) = middle;
+  }
+  const double step = axis.positions[high] - axis.positions[low];
+  return double(low) + (coordinate - axis.positions[low]) / step;
+}
+
+ROICROP_INLINE bool is_inside(const Axis& axis, double index) {
+  return index >= -0.5 - kSnap && index <= double(axis.size) - 0.5 + kSnap;
+}
+
+// Whether a tie in `nearest` goes to the higher voxel. It follows the patch's direction, so that
+// the result does not depend on which way the volume is stored.
+ROICROP_INLINE bool ties_go_up(const double (&row)[4]) {
+  double steepest = row[0];
+  for (int column = 1; column < 3; ++column) {
+    if (row[column] * row[column] > steepest * steepest) steepest = row[column];
+  }
+  return steepest >= 0;
+}
+
+// Catmull-Rom as a Hermite spline. `before` and `after` are the neighbouring steps over this one,
+// which keeps a ramp in millimetres a ramp where slices are uneven.
+ROICROP_INLINE void cubic_weights(double t, double before, double after, float (&weight)[4]) {
+  const double rise = t * t * (3 - 2 * t);
+  const double leave = t * (1 - t) * (1 - t) / (1 + before);
+  const double arrive = t * t * (t - 1) / (1 + after);
+  weight[0] = float(-leave);
+  weight[1] = float(1 - rise - arrive);
+  weight[2] = float(rise + leave);
+  weight[3] = float(arrive);
+}
+
+// The voxels and weights of a sample. Whatever `index` is, NaN too, every tap is in memory.
+template <int kInterp>
+ROICROP_INLINE Taps<kInterp> taps_at(const Axis& axis, double index, bool tie_up) {
+  const double top = double(axis.size - 1);
+  index = index > 0 ? index : 0;
+  index = index < top ? index : top;
+
+  Taps<kInterp> taps;
+  Index start;
+  if constexpr (kInterp == kNearest) {
+    start = Index(index + (tie_up ? 0.5 + kSnap : 0.5 - kSnap));
+    taps.weight[0] = 1;
+  } else {
+    const Index below = Index(index + kSnap);
+    const double past = index - double(below);
+    const double t = past > kSnap ? past : 0;
+    if constexpr (kInterp == kLinear) {
+      start = below;
+      taps.weight[0] = 1 - float(t);
+      taps.weight[1] = 1 - taps.weight[0];  // the two sum to exactly 1
+    } else {
+      double before = 1, after = 1;
+      if (axis.positions && t > 0) {
+        const double* at = axis.positions + below;
+        if (below > 0) before = (at[0] - at[-1]) / (at[1] - at[0]);
+        if (below + 2 < axis.size) after = (at[2] - at[1]) / (at[1] - at[0]);
+      }
+      start = below - 1;
+      cubic_weights(t, before, after, taps.weight);
+    }
+  }
+  for (int tap = 0; tap < kInterp; ++tap) {
+    Index at = start + tap;
+    at = at > axis.first ? at : axis.first;
+    at = at < axis.last ? at : axis.last;
+    taps.index[tap] = at - axis.first;
+  }
+  return taps;
+}
+
+// A patch voxel's value, from the weighted sum of stored values and the share of samples inside.
+ROICROP_INLINE float finish(const Values& values, double sum, double inside) {
+  return float(sum * values.slope + values.intercept * inside + values.fill * (1 - inside));
+}
+
+// One sample of the stored values.
+template <int kInterp, class T>
+ROICROP_INLINE float interpolate(const T* voxels, const Axis (&axes)[3],
+                                 const Taps<kInterp> (&taps)[3]) {
+  // A voxel of zero weight is not read, so a NaN spreads no further than it must. Integers hold
+  // no NaN, and are spared the branches.
+  constexpr bool kSkipZeros = T(0.5) != T(0);
+  float sum = 0;
+  for (int k = 0; k < kInterp; ++k) {
+    if (kSkipZeros && taps[2].weight[k] == 0) continue;
+    float plane = 0;
+    for (int j = 0; j < kInterp; ++j) {
+      if (kSkipZeros && taps[1].weight[j] == 0) continue;
+      const T* row = voxels + taps[2].index[k] * axes[2].stride + taps[1].index[j] * axes[1].stride;
+      float line = 0;
+      for (int i = 0; i < kInterp; ++i) {
+        if (kSkipZeros && taps[0].weight[i] == 0) continue;
+        line += taps[0].weight[i] * float(row[taps[0].index[i] * axes[0].stride]);
+      }
+      plane += taps[1].weight[j] * line;
+    }
+    sum += taps[2].weight[k] * plane;
+  }
+  return sum;
+}
+
+// The patch voxel (x, y, z) of a box at any angle, sample by sample.
+template <int kInterp, class T>
+ROICROP_INLINE float patch_voxel(const T* voxels, const Axis (&axes)[3], const Values& values,
+                                 const Box& box, Index x, Index y, Index z) {
+  double sum = 0;
+  Index inside = 0;
+  for (Index sz = 0; sz < box.samples[2]; ++sz) {
+    const double pz = sample_position(z, sz, box.samples[2]);
+    for (Index sy = 0; sy < box.samples[1]; ++sy) {
+      const double py = sample_position(y, sy, box.samples[1]);
+      for (Index sx = 0; sx < box.samples[0]; ++sx) {
+        const double px = sample_position(x, sx, box.samples[0]);
+        Taps<kInterp> taps[3];
+        bool within = true;
+        for (int a = 0; a < 3; ++a) {
+          const double(&row)[4] = box.patch_to_voxel[a];
+          const double index =
+              index_at(axes[a], row[0] * px + (row[1] * py + row[2] * pz + row[3]));
+          within = within && is_inside(axes[a], index);
+          taps[a] = taps_at<kInterp>(axes[a], index, kInterp == kNearest && ties_go_up(row));
+        }
+        if (!within && !values.extend_edge) continue;
+        sum += interpolate<kInterp>(voxels, axes, taps);
+        ++inside;
+      }
+    }
+  }
+  const double count = double(box.samples[0]) * double(box.samples[1]) * double(box.samples[2]);
+  return finish(values, sum / count, double(inside) / count);
+}
+
+}  // namespace roicrop

@@ -1,0 +1,36 @@
+// The sampling rule along one axis, as a table of taps.
+#pragma once
+
+#include <vector>
+
+#include "tasks.h"
+
+namespace roicrop {
+
+// Patch coordinate p lies at voxel coordinate step * p + origin.
+struct AxisMap {
+  double step, origin;
+  Index samples;
+};
+
+// Owns a table's arrays, and reuses them from box to box.
+class TableBuilder {
+ public:
+  // The table of outputs `begin` to `end`. It is valid until the next call.
+  Table build(const Axis& axis, const AxisMap& map, Index begin, Index end, Interp interp,
+              bool extend_edge);
+
+  // The most voxels that one output's taps span in the last table.
+  Index widest_span() const { return widest_span_; }
+
+ private:
+  template <int kInterp>
+  void add_output(const Axis& axis, const AxisMap& map, Index output, bool extend_edge);
+
+  std::vector<Index> starts_, index_;
+  std::vector<float> weight_;
+  std::vector<double> inside_, sums_;
+  Index low_ = 0, high_ = 0, widest_span_ = 0;
+};
+
+}  // namespace roicrop

@@ -1,0 +1,1 @@
+"""The output folder: patch files, the manifest and run.json."""

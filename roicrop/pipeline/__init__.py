@@ -1,0 +1,1 @@
+"""Running a plan: reading, sampling and writing on a pool of threads."""

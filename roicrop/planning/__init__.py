@@ -1,0 +1,1 @@
+"""From options, boxes and headers to one patch-to-voxel matrix for each box."""

@@ -1,0 +1,1 @@
+"""Finding volumes, and reading each format's header now and its voxels later."""

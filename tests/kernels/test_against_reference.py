@@ -1,0 +1,98 @@
+"""Each compiled kernel against the NumPy reference, on random boxes, types and strides."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.spatial.transform import Rotation
+
+from roicrop.kernels import reference
+from roicrop.kernels.batch import STORED_TYPES, Batch, Interp, Slab, slices_read
+
+seeds = st.integers(0, 2**32 - 1)
+LAYOUTS = ["contiguous", "transposed", "reversed", "spaced"]
+
+
+def random_slab(rng, dtype, layout, uneven, nans=False):
+    shape = (rng.integers(1, 3), *rng.choice([1, 2, 5, 9, 17, 33, 40], 3))
+    low = 0 if dtype.kind == "u" else -100
+    voxels = rng.uniform(low, 100, shape).astype(dtype)
+    if nans and dtype.kind == "f":
+        voxels[rng.random(shape) < 0.01] = np.nan
+    if layout == "transposed":
+        order = rng.permutation(4)
+        voxels = voxels.transpose(order).copy().transpose(np.argsort(order))
+    elif layout == "reversed":
+        axes = tuple(np.flatnonzero(rng.random(4) < 0.6))
+        voxels = np.flip(np.flip(voxels, axes).copy(), axes)
+    elif layout == "spaced":
+        voxels = voxels.repeat(2, axis=3).repeat(3, axis=1)[:, ::3, :, ::2]
+    depth = shape[1]
+    positions = np.cumsum(rng.uniform(0.3, 2, depth)) - 1 if uneven and depth > 1 else None
+    slope, intercept = (1, 0) if rng.random() < 0.5 else rng.uniform(-3, 3, 2)
+    return Slab(voxels, 0, depth, positions, slope, intercept)
+
+
+def random_batch(rng, slab, rotated, interp):
+    """Boxes inside, across and outside the faces; half of them on centres, faces and ties."""
+    shape = np.array(slab.voxels_czyx.shape[:0:-1])
+    size = rng.permutation(
+        [rng.choice([1, 8, 16, 19, 35]), rng.choice([3, 17]), rng.choice([1, 4])]
+    )
+    matrices = np.tile(np.eye(4), (2, 1, 1))
+    for matrix in matrices:
+        signed_order = np.eye(3)[rng.permutation(3) if rng.random() < 0.5 else [0, 1, 2]]
+        signed_order *= rng.choice([-1, 1], 3)
+        axes = Rotation.random(random_state=rng).as_matrix() if rotated else signed_order
+        extent = (np.abs(signed_order).T @ shape) * rng.uniform(0.05, rng.choice([0.4, 1.6]), 3)
+        matrix[:3, :3] = axes * extent / size
+        center = shape * rng.uniform(*((0.4, 0.6) if rng.random() < 0.5 else (-0.2, 1.2)), 3)
+        matrix[:3, 3] = center - 0.5 - matrix[:3, :3] @ (size - 1) / 2
+        if rng.random() < 0.5:
+            matrix[:3] = np.sign(matrix[:3]) * np.ceil(np.abs(matrix[:3]) * 2) / 2
+    samples = np.ones((2, 3), np.int64) if interp is Interp.NEAREST else rng.integers(1, 4, (2, 3))
+    fill = [None, 0.0, -77.5][rng.integers(3)]
+    return Batch(matrices, samples, tuple(map(int, size)), interp, fill)
+
+
+def needed_part(slab, batch):
+    """Only the slices that `slices_read` asks for, so that any other would be out of bounds."""
+    spans = slices_read(
+        batch.patch_to_voxel,
+        np.array(batch.size),
+        batch.samples,
+        interp=batch.interp,
+        depth=slab.depth,
+        slice_positions=slab.slice_positions,
+    )
+    first, end = int(spans[:, 0].min()), int(spans[:, 1].max())
+    return replace(slab, voxels_czyx=slab.voxels_czyx[:, first:end].copy(), first_slice=first)
+
+
+@pytest.mark.parametrize("rotated", [False, True], ids=["separable", "general"])
+@settings(max_examples=200)
+@given(
+    seed=seeds,
+    dtype=st.sampled_from(STORED_TYPES),
+    layout=st.sampled_from(LAYOUTS),
+    interp=st.sampled_from(Interp),
+    uneven=st.sampled_from([False, False, True]),
+)
+def test_kernels_match_the_reference(compiled, rotated, seed, dtype, layout, interp, uneven):
+    rng = np.random.default_rng(seed)
+    slab = random_slab(rng, dtype, layout, uneven, nans=interp is not Interp.CUBIC)
+    batch = random_batch(rng, slab, rotated, interp)
+    expected = reference.sample(slab, batch)
+    assert_allclose(compiled(slab, batch), expected, atol=5e-4)
+    assert_allclose(compiled(needed_part(slab, batch), batch), expected, atol=5e-4)
+
+
+@pytest.mark.parametrize("dtype", STORED_TYPES, ids=str)
+def test_the_whole_range_of_each_type_is_read(compiled, dtype):
+    limits = np.finfo(np.float32) if dtype.kind == "f" else np.iinfo(dtype)
+    voxels = np.resize(np.array([limits.min, limits.max, 1], dtype), (1, 3, 4, 37))
+    copy = Batch(np.eye(4)[None], np.ones((1, 3), np.int64), (37, 4, 3))
+    assert_array_equal(compiled(Slab(voxels, 0, 3), copy)[0], voxels.astype(np.float32))
