@@ -1,0 +1,129 @@
+"""Messages, progress and exit codes. All but results goes to standard error."""
+
+import json
+import os
+import re
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Annotated, Any, NoReturn
+
+import typer
+from rich.console import Console
+from rich.text import Text
+
+from roicrop.errors import RoicropError, reason
+
+console = Console(stderr=True, soft_wrap=True, markup=False, emoji=False, highlight=False)
+
+MESSAGES = "Messages"
+Json = Annotated[
+    bool,
+    typer.Option(
+        "--json", help="Print the result as JSON on standard output.", rich_help_panel=MESSAGES
+    ),
+]
+Quiet = Annotated[
+    bool, typer.Option("--quiet", "-q", help="Print errors only.", rich_help_panel=MESSAGES)
+]
+Debug = Annotated[bool, typer.Option("--debug", help="Show tracebacks.", rich_help_panel=MESSAGES)]
+
+_STYLES = {"error": "bold red", "warning": "bold yellow", "hint": "bold cyan"}
+_CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_SECONDS_BETWEEN_LOG_LINES = 30
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that a name in a file cannot drive the terminal."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def say(text: str, label: str | None = None) -> None:
+    """Print a line, after "error", "warning" or "hint" if that is its `label`."""
+    start = (f"{label}: ", _STYLES[label]) if label else ""
+    console.print(Text.assemble(start, printable(text)))
+
+
+def print_json(result: Any) -> None:
+    print(json.dumps(result, indent=2))
+
+
+def counted(count: int, noun: str) -> str:
+    plural = "es" if noun.endswith(("ch", "x")) else "s"
+    return f"{count:,} {noun}{'' if count == 1 else plural}"
+
+
+def examples(*commands: str) -> str:
+    """Return the end of a command's help. typer joins lines that no blank one separates."""
+    return "\n\n".join(["Examples:", *commands])
+
+
+class _Terminated(BaseException):
+    pass
+
+
+def _terminate(*_: object) -> NoReturn:
+    raise _Terminated
+
+
+@contextmanager
+def reporting(*, debug: bool, resumes: bool = False) -> Iterator[None]:
+    """Turn errors into a message and exit code 2, and SIGINT and SIGTERM into 130 and 143."""
+    before = signal.signal(signal.SIGTERM, _terminate)
+    try:
+        yield
+    except (KeyboardInterrupt, _Terminated) as stop:
+        say("Interrupted. The same command resumes." if resumes else "Interrupted.")
+        sys.stdout.flush()
+        # A thread may be deep in a large volume, and a normal exit would wait for it.
+        os._exit(130 if isinstance(stop, KeyboardInterrupt) else 143)
+    except (typer.Exit, BrokenPipeError):
+        raise
+    except Exception as error:
+        if debug:
+            console.print_exception()
+        _report(error)
+        raise typer.Exit(2) from error
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+def _report(error: Exception) -> None:
+    if isinstance(error, RoicropError):
+        message, hint = error.message, error.hint
+    elif isinstance(error, MemoryError):
+        message, hint = "Out of memory.", "Lower --jobs or --size, or ask for more memory."
+    elif isinstance(error, OSError):
+        message, hint = f"{error.filename or 'The system'}: {reason(error)}.", None
+    else:
+        message = f"Unexpected {type(error).__name__}: {reason(error)}."
+        hint = "This is a fault in roicrop. Run again with --debug, and report what it prints."
+    say(message, "error")
+    if hint:
+        say(hint, "hint")
+
+
+@contextmanager
+def progress(noun: str, *, quiet: bool) -> Iterator[Callable[[int, int], None]]:
+    """Yield `update(done, total)`: a bar on a terminal, and an occasional line in a log."""
+    if quiet:
+        yield lambda done, total: None
+    elif console.is_terminal and not console.is_dumb_terminal:
+        from rich import progress as bars
+
+        columns = (bars.BarColumn(), bars.MofNCompleteColumn(), noun, bars.TimeRemainingColumn())
+        with bars.Progress(*columns, console=console, transient=True) as bar:
+            task = bar.add_task(noun, total=None)
+            yield lambda done, total: bar.update(task, completed=done, total=total)
+    else:
+        last_line = time.monotonic()
+
+        def log(done: int, total: int) -> None:
+            nonlocal last_line
+            if time.monotonic() - last_line >= _SECONDS_BETWEEN_LOG_LINES:
+                last_line = time.monotonic()
+                say(f"{done:,} of {total:,} {noun}")
+
+        yield log

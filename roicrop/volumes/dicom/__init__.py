@@ -1,0 +1,1 @@
+"""DICOM series. Files are parsed and decoded in worker processes."""

@@ -1,0 +1,73 @@
+"""What the workers report of each DICOM file. No pydicom object leaves them."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+Vector = tuple[float, float, float]
+
+
+@dataclass(frozen=True, slots=True)
+class Series:
+    """What tells one series from another. The UID is empty in some anonymised files."""
+
+    uid: str = ""
+    number: int | None = None
+    description: str = ""
+    modality: str = ""
+    patient_id: str = ""
+    frame_of_reference: str = ""
+
+    @property
+    def key(self) -> tuple[str, int | None]:
+        return self.uid, None if self.uid else self.number
+
+    def __str__(self) -> str:
+        number = "without a number" if self.number is None else self.number
+        return f"series {number} {self.description!r}"
+
+
+@dataclass(frozen=True, slots=True)
+class Plane:
+    """A slice's grid. `row` is the direction along a row, in which the column number grows."""
+
+    width: int
+    height: int
+    row: Vector
+    column: Vector
+    normal: Vector
+    spacing_mm: tuple[float, float]  # from column to column, and from row to row
+
+
+@dataclass(frozen=True, slots=True)
+class Slice:
+    """One image plane: a file, a frame of one, or a tile of a mosaic."""
+
+    path: Path
+    frame: int
+    top_left: tuple[int, int]  # the row and column of its first pixel in the frame
+    plane: Plane
+    position_mm: Vector
+    thickness_mm: float
+    stored_type: str
+    slope: float
+    intercept: float
+    # Orders the images at one position: echo, time point, b-value, image type.
+    channel_key: tuple[float, float, float, float, float, float, str]
+    instance: int | None
+
+
+@dataclass(frozen=True, slots=True)
+class ImageFile:
+    """A DICOM file that holds, or should hold, an image."""
+
+    path: Path
+    series: Series
+    kind: str = "DICOM"
+    slices: tuple[Slice, ...] = ()
+    placed: bool = True  # False without a position in the patient
+    screenshot: bool = False
+    transfer_syntax: str = ""
+    warnings: tuple[str, ...] = ()
+    # Why it cannot be used. If it is `damaged`, even its series may be unknown.
+    fault: str = ""
+    damaged: bool = False

@@ -1,0 +1,67 @@
+"""What SimpleITK reads for us. Runs in a worker process."""
+
+import os
+import re
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import SimpleITK as sitk
+from numpy.typing import NDArray
+
+from roicrop.geometry.arrays import Floats
+
+# Some decoders only print that their data is bad, and return what they have.
+_COMPLAINT = re.compile(r"corrupt|premature|truncated|not read completely|failed", re.IGNORECASE)
+
+
+def _reader(path: Path, image_io: str) -> sitk.ImageFileReader:
+    reader = sitk.ImageFileReader()
+    reader.SetImageIO(image_io)
+    reader.SetFileName(str(path))
+    return reader
+
+
+def _without_source_lines(error: RuntimeError) -> ValueError:
+    last = str(error).strip().rpartition("\n")[2]
+    return ValueError(re.sub(r"^.*(ERROR:|\(0x[0-9a-f]+\):|\[nrrd\] \w+:)\s*", "", last))
+
+
+def read_information(path: Path, image_io: str) -> tuple[list[int], int, str, Floats]:
+    """Return the sides, the components of a voxel, their type, and the map from voxels to LPS."""
+    reader = _reader(path, image_io)
+    try:
+        reader.ReadImageInformation()
+    except RuntimeError as error:
+        raise _without_source_lines(error) from error
+    rank = reader.GetDimension()
+    spatial = min(rank, 3)
+    steps = np.reshape(reader.GetDirection(), (rank, rank)) * reader.GetSpacing()
+    affine = np.eye(4)
+    affine[:spatial, :spatial] = steps[:spatial, :spatial]
+    affine[:spatial, 3] = reader.GetOrigin()[:spatial]
+    dtype = sitk.GetArrayViewFromImage(sitk.Image([1, 1], reader.GetPixelID())).dtype
+    return list(reader.GetSize()), reader.GetNumberOfComponents(), dtype.str, affine
+
+
+def read_array(path: Path, image_io: str) -> NDArray[Any]:
+    """Return all the voxels, the slowest axis first."""
+    with tempfile.TemporaryFile() as printed:
+        saved = os.dup(2)
+        for stream in (1, 2):
+            os.dup2(printed.fileno(), stream)
+        try:
+            image = _reader(path, image_io).Execute()
+        except RuntimeError as error:
+            raise _without_source_lines(error) from error
+        finally:
+            for stream in (1, 2):
+                os.dup2(saved, stream)
+            os.close(saved)
+        printed.seek(0)
+        lines = printed.read(1 << 16).decode(errors="replace").splitlines()
+    for line in filter(_COMPLAINT.search, lines):
+        raise ValueError(line)
+    voxels: NDArray[Any] = sitk.GetArrayFromImage(image)
+    return voxels

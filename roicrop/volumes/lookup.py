@@ -1,0 +1,131 @@
+"""The names that a volume answers to, and the one that it is given in the output."""
+
+import difflib
+import os
+from bisect import bisect
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+
+from roicrop.names import distinct, safe_name
+from roicrop.volumes.kinds import pair_member, stem
+from roicrop.volumes.walk import Entry
+
+_NNUNET_FIRST_CHANNEL = "_0000"
+_NEIGHBOURS = 3
+
+
+def _absolute(path: Path) -> Path:
+    """Links are kept: their names are the ones that the user sees."""
+    return Path(os.path.abspath(path))  # noqa: PTH100
+
+
+def _folders_above(entry: Entry) -> tuple[str, ...]:
+    """Return the folders from the root's own down to the one that holds the entry."""
+    if entry.path.is_relative_to(entry.root) and entry.path != entry.root:
+        return _absolute(entry.root).name, *entry.path.relative_to(entry.root).parts[:-1]
+    return (_absolute(entry.path).parent.name,)
+
+
+def output_names(entries: list[Entry]) -> list[str]:
+    """Name each entry after its id or file, with the folders above it only where names clash."""
+    short = [stem(entry.pattern_id or _absolute(entry.path).name) for entry in entries]
+    counts = Counter(name.casefold() for name in short)
+    names = []
+    for entry, name in zip(entries, short, strict=True):
+        if counts[name.casefold()] > 1:
+            above = _folders_above(entry)
+            kept = above[1:] if entry.path != entry.root else above
+            parts = [entry.pattern_id or "", *kept, stem(_absolute(entry.path).name)]
+            name = "_".join(dict.fromkeys(filter(None, parts)))
+        names.append(safe_name(name))
+    return distinct(names)
+
+
+class NameIndex:
+    """Finds entries by path, file name or folder name, without opening any."""
+
+    def __init__(
+        self, entries: list[Entry], aliases: list[str], bases: list[Path], *, by_folder: bool = True
+    ) -> None:
+        """`aliases` are the entries' output names, and `bases` the folders that paths start from."""
+        self._entries = entries
+        self._bases = bases
+        self._own: dict[str, list[Entry]] = defaultdict(list)
+        self._within: dict[str, list[Entry]] = defaultdict(list)
+        self._aliases = dict(zip(aliases, entries, strict=False))
+        for entry in entries:
+            name = _absolute(entry.path).name
+            bare = stem(name)
+            for key in {name, bare, bare.removesuffix(_NNUNET_FIRST_CHANNEL)}:
+                self._own[key].append(entry)
+            for folder in set(_folders_above(entry) if by_folder else ()):
+                self._within[folder].append(entry)
+        self._ids: dict[str, list[Entry]] = defaultdict(list)
+        for entry in entries:
+            if entry.pattern_id:
+                self._ids[entry.pattern_id].append(entry)
+
+    def find(self, reference: str) -> list[Entry]:
+        """Return the entries that match in the most exact way that any does."""
+        found = next(filter(None, self._attempts(reference)), [])
+        return list({os.path.realpath(entry.path): entry for entry in found}.values())
+
+    def _attempts(self, reference: str) -> Iterator[list[Entry]]:
+        yield self._ids.get(reference, [])
+        *folders, name = PurePosixPath(reference.replace("\\", "/")).parts or ("",)
+        # Tables outlive conversions, so `case.nii.gz` also names `case.nii` if nothing else does.
+        yield self._ending_in(self._own.get(name, []), folders)
+        yield self._at_path(Path(*folders, name))
+        yield self._ending_in(self._own.get(stem(name), []), folders)
+        yield [
+            entry
+            for entry in self._within.get(name, [])
+            if any(
+                above.parts[-len(folders) - 1 :] == (*folders, name)
+                for above in _absolute(entry.path).parents
+            )
+        ]
+        yield [self._aliases[reference]] if reference in self._aliases else []
+
+    @staticmethod
+    def _ending_in(entries: list[Entry], folders: list[str]) -> list[Entry]:
+        """A path must agree in every folder that it gives: `b/ct.nii` never names `a/ct.nii`."""
+        if not folders:
+            return entries
+        return [
+            e for e in entries if list(_absolute(e.path).parts[-len(folders) - 1 : -1]) == folders
+        ]
+
+    def _at_path(self, path: Path) -> list[Entry]:
+        for base in self._bases:
+            try:
+                target = pair_member(base / path, ".hdr") or base / path
+                if found := self._by_real_path.get(os.path.realpath(target)):
+                    return [found]
+            except (OSError, ValueError):  # too long, or no path at all
+                continue
+        return []
+
+    @cached_property
+    def _by_real_path(self) -> dict[str, Entry]:
+        return {os.path.realpath(entry.path): entry for entry in self._entries}
+
+    def nearest(self, reference: str) -> str | None:
+        """Return the name most like `reference`, among those that start or end most like it."""
+        wanted = stem(reference.replace("\\", "/").rpartition("/")[2]).casefold()[:300]
+        candidates = {}
+        for step, names in self._sorted_names.items():
+            at = bisect(names, (wanted[::step], ""))
+            near = names[max(at - _NEIGHBOURS, 0) : at + _NEIGHBOURS]
+            candidates |= {key[::step]: name for key, name in near}
+        best = difflib.get_close_matches(wanted, candidates, n=1, cutoff=0)
+        return candidates[best[0]] if best else None
+
+    @cached_property
+    def _sorted_names(self) -> dict[int, list[tuple[str, str]]]:
+        return {
+            step: sorted((name.casefold()[::step], name) for name in self._aliases)
+            for step in (1, -1)
+        }

@@ -1,0 +1,72 @@
+"""What every reader offers: a header now, and runs of slices later."""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from roicrop.errors import VolumeError
+from roicrop.geometry.arrays import Floats, Ints
+from roicrop.geometry.grid import Grid
+from roicrop.kernels.batch import STORED_TYPES, Slab
+
+NOT_ORIENTED = (
+    "the file states no orientation, so its patches' positions mean nothing in the patient"
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Header:
+    """All that is known of a volume before its voxels are read."""
+
+    kind: str
+    grid: Grid
+    channels: int
+    stored_type: np.dtype[Any]
+    modality: str | None = None
+    # False where the file does not say how it lies in the patient.
+    oriented: bool = True
+    # The slices in order of InstanceNumber, where those numbers give an order.
+    instance_order: Ints | None = None
+    frame_of_reference: str = ""
+    warnings: tuple[str, ...] = ()
+
+
+class Volume(Protocol):
+    @property
+    def header(self) -> Header: ...
+
+    def read(self, spans: list[range], channels: range, *, verify: bool) -> list[Slab]:
+        """Return a slab for each span of slices. The spans ascend and do not overlap."""
+        ...
+
+
+def checked_grid(
+    where: object,
+    shape: tuple[int, int, int],
+    voxel_to_world: Floats,
+    slice_positions: Floats | None = None,
+) -> Grid:
+    try:
+        return Grid(shape, voxel_to_world, slice_positions)
+    except ValueError as error:
+        raise VolumeError(f"{where}: {error}.", "Export the scan again.") from error
+
+
+def make_slab(
+    voxels_czyx: NDArray[Any], span: range, grid: Grid, slope: float = 1, intercept: float = 0
+) -> Slab:
+    """Wrap stored voxels for the kernels, converting only what they cannot read in place."""
+    native = voxels_czyx.dtype.newbyteorder("=")
+    # Kernels sum in float32, which holds a wide stored value only to 24 bits. An intercept could
+    # cancel those and leave the rounding.
+    if native not in STORED_TYPES or (native.itemsize > 2 and intercept != 0):
+        real = np.empty(voxels_czyx.shape, dtype=np.float32)
+        with np.errstate(over="ignore", invalid="ignore"):
+            for index in np.ndindex(real.shape[:2]):
+                real[index] = voxels_czyx[index].astype(np.float64) * slope + intercept
+        voxels_czyx, slope, intercept = real, 1, 0
+    else:
+        voxels_czyx = np.require(voxels_czyx, native, "A")
+    return Slab(voxels_czyx, span.start, grid.shape[2], grid.slice_positions, slope, intercept)
