@@ -13,14 +13,25 @@ from roicrop.geometry.grid import slice_index
 # A sample this close to a voxel's centre, a face or a tie, in voxels, is taken to lie on it.
 SNAP = 1e-6
 
+# Two labels whose shares of a patch voxel are this close have tied.
+LABEL_TIE = 1e-5
+
 # The types that the compiled kernels read in place.
 STORED_TYPES = tuple(np.dtype(code) for code in ("u1", "i1", "u2", "i2", "u4", "i4", "f4", "f8"))
 
 
 class Interp(StrEnum):
+    """How samples become a patch voxel.
+
+    `LABEL` is for masks. A patch voxel is the value whose linear weight, summed over the voxel's
+    samples, is greatest. What lies outside counts as the label `fill`, and NaN counts for no label.
+    Weights within `LABEL_TIE` tie: then the lowest label wins, but 0 loses to any other.
+    """
+
     LINEAR = "linear"
     CUBIC = "cubic"
     NEAREST = "nearest"
+    LABEL = "label"
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,9 +79,9 @@ def slices_read(
     middle = patch_to_voxel[:, 2, 3] + (steps * (size - 1) / 2).sum(axis=1)
     reach = (np.abs(steps) * (size - 1 / samples) / 2).sum(axis=1)
     # Half the kernels' tolerance, so that rounding errs towards one slice too many.
-    slack = {Interp.NEAREST: 2 * SNAP - 0.5, Interp.LINEAR: -SNAP / 2, Interp.CUBIC: 1 - SNAP / 2}
+    slack = {Interp.NEAREST: 2 * SNAP - 0.5, Interp.CUBIC: 1 - SNAP / 2}.get(interp, -SNAP / 2)
     lowest = np.clip(slice_index(middle - reach, slice_positions), 0, depth - 1)
     highest = np.clip(slice_index(middle + reach, slice_positions), 0, depth - 1)
-    ends = np.stack([np.floor(lowest - slack[interp]), np.ceil(highest + slack[interp])], axis=1)
+    ends = np.stack([np.floor(lowest - slack), np.ceil(highest + slack)], axis=1)
     spans: Ints = np.clip(ends, 0, depth - 1).astype(np.int64) + np.array([0, 1])
     return spans

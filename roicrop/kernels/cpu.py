@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 from roicrop.errors import OptionError, RoicropError
 from roicrop.kernels.batch import Batch, Interp, Slab, slices_read
 
-INTERFACE_VERSION = 1
+INTERFACE_VERSION = 2
 
 _REINSTALL = "Install roicrop again: in a checkout, run `pip install .`"
-_TAPS = {Interp.NEAREST: 1, Interp.LINEAR: 2, Interp.CUBIC: 4}
+_TAPS = {Interp.LABEL: 0, Interp.NEAREST: 1, Interp.LINEAR: 2, Interp.CUBIC: 4}
 
 try:
     import roicrop._native as _native

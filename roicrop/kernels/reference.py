@@ -1,18 +1,35 @@
 """The sampling rule in plain NumPy and float64: slow, and the measure of the compiled kernels."""
 
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
 
 from roicrop.geometry.arrays import Floats, Ints
 from roicrop.geometry.grid import slice_index, transform
-from roicrop.kernels.batch import SNAP, Batch, Interp, Slab
+from roicrop.kernels.batch import LABEL_TIE, SNAP, Batch, Interp, Slab
 
 
 def sample(slab: Slab, batch: Batch) -> Floats:
     """Return the patches, indexed [box, channel, z, y, x]."""
     boxes = zip(batch.patch_to_voxel, batch.samples, strict=True)
-    return np.stack([_patch(slab, batch, matrix, samples) for matrix, samples in boxes])
+    cut = _label_patch if batch.interp is Interp.LABEL else _patch
+    return np.stack([cut(slab, batch, matrix, samples) for matrix, samples in boxes])
+
+
+def _label_patch(slab: Slab, batch: Batch, patch_to_voxel: Floats, samples: Ints) -> Floats:
+    values = slab.voxels_czyx.astype(np.float64) * slab.slope + slab.intercept
+    labels = np.unique(np.append(values[~np.isnan(values)], batch.fill or 0))
+    labels = labels[np.argsort(labels == 0, kind="stable")]
+    shares = []
+    for label in labels:
+        alone = replace(slab, voxels_czyx=values == label, slope=1, intercept=0)
+        fill = None if batch.fill is None else float(batch.fill == label)
+        linear = replace(batch, interp=Interp.LINEAR, fill=fill)
+        shares.append(_patch(alone, linear, patch_to_voxel, samples))
+    greatest = np.max(shares, axis=0)
+    first_to_tie = np.argmax(shares >= greatest - LABEL_TIE, axis=0)
+    return np.where(greatest > 0, labels[first_to_tie], np.nan)
 
 
 def _patch(slab: Slab, batch: Batch, patch_to_voxel: Floats, samples: Ints) -> Floats:

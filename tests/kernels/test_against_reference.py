@@ -78,7 +78,7 @@ def needed_part(slab, batch):
     seed=seeds,
     dtype=st.sampled_from(STORED_TYPES),
     layout=st.sampled_from(LAYOUTS),
-    interp=st.sampled_from(Interp),
+    interp=st.sampled_from([Interp.LINEAR, Interp.CUBIC, Interp.NEAREST]),
     uneven=st.sampled_from([False, False, True]),
 )
 def test_kernels_match_the_reference(compiled, rotated, seed, dtype, layout, interp, uneven):
@@ -88,6 +88,27 @@ def test_kernels_match_the_reference(compiled, rotated, seed, dtype, layout, int
     expected = reference.sample(slab, batch)
     assert_allclose(compiled(slab, batch), expected, atol=5e-4)
     assert_allclose(compiled(needed_part(slab, batch), batch), expected, atol=5e-4)
+
+
+@pytest.mark.parametrize("rotated", [False, True], ids=["separable", "general"])
+@settings(max_examples=40)
+@given(
+    seed=seeds,
+    dtype=st.sampled_from(STORED_TYPES),
+    layout=st.sampled_from(LAYOUTS),
+    uneven=st.sampled_from([False, False, True]),
+    blob=st.sampled_from([1, 4, 20]),
+)
+def test_labels_match_the_reference(compiled, rotated, seed, dtype, layout, uneven, blob):
+    rng = np.random.default_rng(seed)
+    slab = random_slab(rng, dtype, layout, uneven)
+    blobs = rng.integers(0 if dtype.kind == "u" else -2, 10, (2, 40, 40, 40))
+    channel, *zyx = np.indices(slab.voxels_czyx.shape)
+    slab.voxels_czyx[:] = blobs[channel, *(index // blob for index in zyx)]
+    batch = random_batch(rng, slab, rotated, Interp.LABEL)
+    expected = reference.sample(slab, batch).astype(np.float32)
+    assert_array_equal(compiled(slab, batch), expected)
+    assert_array_equal(compiled(needed_part(slab, batch), batch), expected)
 
 
 @pytest.mark.parametrize("dtype", STORED_TYPES, ids=str)

@@ -74,6 +74,33 @@ def test_a_tie_in_nearest_follows_the_patch_and_not_the_storage(cut):
     assert_array_equal(cut(values[::-1], 6, 0, 3, interp=Interp.NEAREST), [1, 3, 5])
 
 
+def test_no_label_is_invented_between_two(cut):
+    assert_array_equal(cut(np.uint8([2, 4]), 0, 2, 8, interp=Interp.LABEL), [2] * 4 + [4] * 4)
+
+
+def test_the_label_that_fills_most_of_a_bin_wins_wherever_it_lies(cut):
+    assert cut(np.uint8([7, 3, 0, 5, 7]), 0, 5, 1, samples=5, interp=Interp.LABEL) == [7]
+
+
+@pytest.mark.parametrize(("pair", "winner"), [((9, 4), 4), ((0, 4), 4), ((-3, 0), -3)])
+@pytest.mark.parametrize("noise", [0, 3e-6, -3e-6])
+def test_a_tie_goes_to_the_lower_label_and_never_to_background(cut, pair, winner, noise):
+    for values in (pair, pair[::-1]):
+        assert cut(np.int16(values), 0.5 + noise, 1.5 + noise, 1, interp=Interp.LABEL) == [winner]
+
+
+@pytest.mark.parametrize(("fill", "expected"), [(0, [0, 0, 5]), (6, [6, 6, 5]), (None, [6, 6, 5])])
+def test_the_outside_counts_as_the_fill_label(cut, fill, expected):
+    values = np.uint8([6, 5, 5, 5])
+    assert_array_equal(cut(values, -5, 4, 3, samples=3, interp=Interp.LABEL, fill=fill), expected)
+
+
+@pytest.mark.parametrize("twice", [1, 31, 60])
+def test_one_label_among_sixty_wins_by_one_voxel(cut, twice):
+    values = np.random.default_rng(0).permutation([*range(1, 61), twice]).astype("u2")
+    assert cut(values, 0, 61, 1, samples=61, interp=Interp.LABEL) == [twice]
+
+
 @pytest.mark.parametrize("interp", [Interp.LINEAR, Interp.CUBIC])
 @pytest.mark.parametrize("degrees", [0, 25])
 def test_a_ramp_in_space_stays_a_ramp_between_uneven_slices(sample, interp, degrees):

@@ -97,6 +97,7 @@ class Worker {
     task.column = tables[0];
     task.row = tables[1];
     task.plane = tables[2];
+    task.labels = batch_.interp == kLabel;
     task.out = out;
     // An odd number of cache lines keeps the rows out of each other's cache sets.
     task.pitch = ((task.column.high - task.column.low + kPitchUnit - 1) / kPitchUnit | 1) * kPitchUnit;

@@ -1,5 +1,6 @@
-// One instruction set's build of both kernels, named by ROICROP_BUILD.
+// One instruction set's build of the kernels, named by ROICROP_BUILD.
 #include "general.h"
+#include "masks.h"
 #include "separable.h"
 
 namespace roicrop {
@@ -21,13 +22,16 @@ void with_type(Stored stored, Run run) {
 }
 
 void separable(const SeparableTask& task) {
-  with_type(task.source->stored,
-            [&](auto zero) { separable_planes(task, blend_slices<decltype(zero)>); });
+  with_type(task.source->stored, [&](auto zero) {
+    if (task.labels) return label_planes<decltype(zero)>(task);
+    separable_planes(task, blend_slices<decltype(zero)>);
+  });
 }
 
 void general(const GeneralTask& task) {
   with_type(task.source->stored, [&](auto zero) {
     switch (task.interp) {
+      case kLabel: return general_labels<decltype(zero)>(task);
       case kNearest: return general_rows<kNearest, decltype(zero)>(task);
       case kLinear: return general_rows<kLinear, decltype(zero)>(task);
       case kCubic: return general_rows<kCubic, decltype(zero)>(task);

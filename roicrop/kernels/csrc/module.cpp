@@ -17,7 +17,7 @@ namespace roicrop {
 namespace {
 
 // Goes up with INTERFACE_VERSION in cpu.py whenever the two sides must change together.
-constexpr int kInterfaceVersion = 1;
+constexpr int kInterfaceVersion = 2;
 
 template <class T, class Shape>
 using Dense = nb::ndarray<T, Shape, nb::c_contig, nb::device::cpu>;
@@ -66,7 +66,8 @@ void sample(Voxels voxels, Index first_slice, Index depth,
   require(samples.shape(0) == patch_to_voxel.shape(0) && out.shape(0) == samples.shape(0) &&
               out.shape(1) == voxels.shape(0) && threads > 0,
           "the arrays disagree on the number of boxes or channels");
-  require(taps == kNearest || taps == kLinear || taps == kCubic, "unknown interpolation");
+  require(taps == kNearest || taps == kLinear || taps == kCubic || taps == kLabel,
+          "unknown interpolation");
 
   Source source{};
   source.stored = stored_type(voxels.dtype());

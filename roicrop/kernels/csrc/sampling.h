@@ -7,8 +7,10 @@
 
 #ifdef __CUDACC__
 #define ROICROP_INLINE static __device__ __forceinline__
+#define ROICROP_UNROLL _Pragma("unroll")
 #else
 #define ROICROP_INLINE static inline __attribute__((always_inline))
+#define ROICROP_UNROLL _Pragma("GCC unroll 8")
 #endif
 
 namespace roicrop {
@@ -16,8 +18,9 @@ namespace roicrop {
 // Offsets are 64-bit: a multi-channel whole-body scan can pass 2^31 elements.
 using Index = long long;
 
-// Each value is the number of voxels that a sample reads along one axis.
-enum Interp : int { kNearest = 1, kLinear = 2, kCubic = 4 };
+// Each value is the number of voxels that a sample reads along one axis, but for kLabel, which
+// reads what kLinear reads.
+enum Interp : int { kLabel = 0, kNearest = 1, kLinear = 2, kCubic = 4 };
 
 // A sample this close to a voxel's centre, a face or a tie, in voxels, is taken to lie on it.
 constexpr double kSnap = 1e-6;
@@ -46,6 +49,16 @@ template <int kCount>
 struct Taps {
   Index index[kCount];  // counted from Axis::first
   float weight[kCount];
+};
+
+// The taps of each output along one axis. Output i has taps starts[i] to starts[i + 1], in
+// ascending order of voxel, and none of them has zero weight.
+template <class Weight>
+struct TapTable {
+  const Index* starts;
+  const Index* index;
+  const Weight* weight;
+  Index voxel_stride;
 };
 
 // The patch coordinate of one of the `count` samples of a patch voxel.
@@ -162,12 +175,10 @@ ROICROP_INLINE float interpolate(const T* voxels, const Axis (&axes)[3],
   return sum;
 }
 
-// The patch voxel (x, y, z) of a box at any angle, sample by sample.
-template <int kInterp, class T>
-ROICROP_INLINE float patch_voxel(const T* voxels, const Axis (&axes)[3], const Values& values,
-                                 const Box& box, Index x, Index y, Index z) {
-  double sum = 0;
-  Index inside = 0;
+// Calls visit(taps) for each sample of the patch voxel (x, y, z) that is not fill.
+template <int kInterp, class Visit>
+ROICROP_INLINE void for_each_sample(const Axis (&axes)[3], bool extend_edge, const Box& box,
+                                    Index x, Index y, Index z, Visit visit) {
   for (Index sz = 0; sz < box.samples[2]; ++sz) {
     const double pz = sample_position(z, sz, box.samples[2]);
     for (Index sy = 0; sy < box.samples[1]; ++sy) {
@@ -176,6 +187,7 @@ ROICROP_INLINE float patch_voxel(const T* voxels, const Axis (&axes)[3], const V
         const double px = sample_position(x, sx, box.samples[0]);
         Taps<kInterp> taps[3];
         bool within = true;
+        ROICROP_UNROLL
         for (int a = 0; a < 3; ++a) {
           const double(&row)[4] = box.patch_to_voxel[a];
           const double index =
@@ -183,14 +195,28 @@ ROICROP_INLINE float patch_voxel(const T* voxels, const Axis (&axes)[3], const V
           within = within && is_inside(axes[a], index);
           taps[a] = taps_at<kInterp>(axes[a], index, kInterp == kNearest && ties_go_up(row));
         }
-        if (!within && !values.extend_edge) continue;
-        sum += interpolate<kInterp>(voxels, axes, taps);
-        ++inside;
+        if (within || extend_edge) visit(taps);
       }
     }
   }
-  const double count = double(box.samples[0]) * double(box.samples[1]) * double(box.samples[2]);
-  return finish(values, sum / count, double(inside) / count);
+}
+
+ROICROP_INLINE double sample_count(const Box& box) {
+  return double(box.samples[0]) * double(box.samples[1]) * double(box.samples[2]);
+}
+
+// The patch voxel (x, y, z) of a box at any angle, sample by sample.
+template <int kInterp, class T>
+ROICROP_INLINE float patch_voxel(const T* voxels, const Axis (&axes)[3], const Values& values,
+                                 const Box& box, Index x, Index y, Index z) {
+  double sum = 0;
+  Index inside = 0;
+  const auto add = [&](const Taps<kInterp>(&taps)[3]) {
+    sum += interpolate<kInterp>(voxels, axes, taps);
+    ++inside;
+  };
+  for_each_sample<kInterp>(axes, values.extend_edge, box, x, y, z, add);
+  return finish(values, sum / sample_count(box), double(inside) / sample_count(box));
 }
 
 }  // namespace roicrop

@@ -65,6 +65,7 @@ Table TableBuilder::build(const Axis& axis, const AxisMap& map, Index begin, Ind
   for (Index output = begin; output < end; ++output) {
     switch (interp) {
       case kNearest: add_output<kNearest>(axis, map, output, extend_edge); break;
+      case kLabel:
       case kLinear: add_output<kLinear>(axis, map, output, extend_edge); break;
       case kCubic: add_output<kCubic>(axis, map, output, extend_edge); break;
     }

@@ -16,16 +16,12 @@ struct Source {
   Values values;
 };
 
-// The taps of each output along one axis. Output i has taps starts[i] to starts[i + 1], in
-// ascending order of voxel, and none of them has zero weight.
-struct Table {
+// One axis of an axis-aligned patch.
+struct Table : TapTable<float> {
   Index outputs;
-  const Index* starts;
-  const Index* index;
-  const float* weight;
   const double* inside;  // each output's share of samples inside the volume
   Index low, high;       // the voxels read, `high` excluded
-  Index voxel_stride, out_stride;
+  Index out_stride;
   bool all_inside;
 };
 
@@ -34,6 +30,7 @@ struct Table {
 struct SeparableTask {
   const Source* source;
   Table column, row, plane;
+  bool labels;
   float* out;
   // Scratch. `pitch` is a multiple of every vector width; `ring_rows` is a power of two, and no
   // output row's taps span more.
