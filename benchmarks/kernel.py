@@ -13,46 +13,17 @@ import time
 import numpy as np
 import SimpleITK as sitk
 import torch
-from scipy.spatial.transform import Rotation
+from cases import BOXES, CASES, SHAPE, SPACING_MM, batch_of, patch_to_world, to_voxel
 from torch.nn import functional
 
 from roicrop.kernels import cpu
-from roicrop.kernels.batch import Batch, Slab
+from roicrop.kernels.batch import Slab
 
-SHAPE = np.array([512, 512, 300])
-SPACING_MM = np.array([0.7, 0.7, 1.25])
-BOXES = 64
 THREADS = len(os.sched_getaffinity(0))
-
-# Name, the box's size in mm, the patch's side, and whether the boxes are rotated.
-CASES = [
-    ("64 mm to 64³", np.full(3, 64.0), 64, False),
-    ("24³ voxels to 64³", 24 * SPACING_MM, 64, False),
-    ("96³ voxels to 32³", 96 * SPACING_MM, 32, False),
-    ("64 mm to 64³, rotated", np.full(3, 64.0), 64, True),
-]
-
-
-def patch_to_world(rng, size_mm, side, rotated):
-    """Return (BOXES, 4, 4) patch affines that lie inside the volume."""
-    axes = Rotation.random(BOXES, rng).as_matrix() if rotated else np.eye(3)
-    clearance = np.linalg.norm(size_mm) / 2 + 2
-    centers = rng.uniform(clearance, SHAPE * SPACING_MM - clearance, (BOXES, 3))
-    affines = np.tile(np.eye(4), (BOXES, 1, 1))
-    affines[:, :3, :3] = axes * size_mm / side
-    affines[:, :3, 3] = centers - affines[:, :3, :3].sum(axis=2) * (side - 1) / 2
-    return affines
-
-
-def to_voxel(affines):
-    return np.diag([*1 / SPACING_MM, 1]) @ affines
 
 
 def with_roicrop(volume, affines, side, antialias):
-    matrices = to_voxel(affines)
-    bin_edges = np.linalg.norm(matrices[:, :3, :3], axis=1)
-    samples = np.ceil(bin_edges - 0.001) if antialias else np.ones_like(bin_edges)
-    batch = Batch(matrices, samples.astype(np.int64), (side,) * 3)
+    batch = batch_of(affines, side, antialias)
     return cpu.sample(Slab(volume[None], 0, len(volume)), batch, threads=THREADS)[:, 0]
 
 

@@ -4,9 +4,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 INTERFACE_VERSION: int
+BLOCK_THREADS: int
+
+class Request:
+    def sample(self, *, out: NDArray[np.float32], isa: str, threads: int) -> None: ...
+    def plan(self) -> tuple[bytes, int, int]: ...
 
 def instruction_sets() -> list[str]: ...
-def sample(
+def request(
     *,
     voxels: NDArray[Any],
     first_slice: int,
@@ -16,9 +21,7 @@ def sample(
     intercept: float,
     patch_to_voxel: NDArray[np.float64],
     samples: NDArray[np.int64],
+    size: tuple[int, int, int],
     taps: int,
     fill: float | None,
-    out: NDArray[np.float32],
-    isa: str,
-    threads: int,
-) -> None: ...
+) -> Request: ...

@@ -1,6 +1,6 @@
 """What every kernel takes: a slab of voxels, and a batch of boxes to sample from it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any
 
@@ -85,3 +85,30 @@ def slices_read(
     ends = np.stack([np.floor(lowest - slack), np.ceil(highest + slack)], axis=1)
     spans: Ints = np.clip(ends, 0, depth - 1).astype(np.int64) + np.array([0, 1])
     return spans
+
+
+def slices_needed(slab: Slab, batch: Batch) -> range:
+    """Return the slices from the first that any box reads to the last. The slab must hold them."""
+    spans = slices_read(
+        batch.patch_to_voxel,
+        np.array(batch.size),
+        batch.samples,
+        interp=batch.interp,
+        depth=slab.depth,
+        slice_positions=slab.slice_positions,
+    )
+    if (spans[:, 0] < slab.slices.start).any() or (spans[:, 1] > slab.slices.stop).any():
+        raise ValueError("a box reads slices that the slab does not hold")
+    return range(spans[:, 0].min(), spans[:, 1].max()) if len(spans) else range(0)
+
+
+def needed_part(slab: Slab, batch: Batch) -> Slab:
+    """Return a view of the slab's `slices_needed`."""
+    needed = slices_needed(slab, batch)
+    part = slice(needed.start - slab.first_slice, needed.stop - slab.first_slice)
+    return replace(slab, voxels_czyx=slab.voxels_czyx[:, part], first_slice=needed.start)
+
+
+def empty_patches(slab: Slab, batch: Batch) -> NDArray[np.float32]:
+    """Return room for the patches, indexed [box, channel, z, y, x]."""
+    return np.empty((len(batch.samples), len(slab.voxels_czyx), *batch.size[::-1]), np.float32)

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.transform import Rotation
 
 from roicrop.kernels import reference
-from roicrop.kernels.batch import STORED_TYPES, Batch, Interp, Slab, slices_read
+from roicrop.kernels.batch import STORED_TYPES, Batch, Interp, Slab, needed_part
 
 seeds = st.integers(0, 2**32 - 1)
 LAYOUTS = ["contiguous", "transposed", "reversed", "spaced"]
@@ -58,18 +58,10 @@ def random_batch(rng, slab, rotated, interp):
     return Batch(matrices, samples, tuple(map(int, size)), interp, fill)
 
 
-def needed_part(slab, batch):
+def cut_out(slab, batch):
     """Only the slices that `slices_read` asks for, so that any other would be out of bounds."""
-    spans = slices_read(
-        batch.patch_to_voxel,
-        np.array(batch.size),
-        batch.samples,
-        interp=batch.interp,
-        depth=slab.depth,
-        slice_positions=slab.slice_positions,
-    )
-    first, end = int(spans[:, 0].min()), int(spans[:, 1].max())
-    return replace(slab, voxels_czyx=slab.voxels_czyx[:, first:end].copy(), first_slice=first)
+    part = needed_part(slab, batch)
+    return replace(part, voxels_czyx=part.voxels_czyx.copy())
 
 
 @pytest.mark.parametrize("rotated", [False, True], ids=["separable", "general"])
@@ -87,7 +79,7 @@ def test_kernels_match_the_reference(compiled, rotated, seed, dtype, layout, int
     batch = random_batch(rng, slab, rotated, interp)
     expected = reference.sample(slab, batch)
     assert_allclose(compiled(slab, batch), expected, atol=5e-4)
-    assert_allclose(compiled(needed_part(slab, batch), batch), expected, atol=5e-4)
+    assert_allclose(compiled(cut_out(slab, batch), batch), expected, atol=5e-4)
 
 
 @pytest.mark.parametrize("rotated", [False, True], ids=["separable", "general"])
@@ -108,7 +100,7 @@ def test_labels_match_the_reference(compiled, rotated, seed, dtype, layout, unev
     batch = random_batch(rng, slab, rotated, Interp.LABEL)
     expected = reference.sample(slab, batch).astype(np.float32)
     assert_array_equal(compiled(slab, batch), expected)
-    assert_array_equal(compiled(needed_part(slab, batch), batch), expected)
+    assert_array_equal(compiled(cut_out(slab, batch), batch), expected)
 
 
 @pytest.mark.parametrize("dtype", STORED_TYPES, ids=str)

@@ -28,23 +28,6 @@ def test_threads_within_one_box_change_no_bit(monkeypatch, isa, degrees, size):
         assert_array_equal(cpu.sample(slab, batch, threads=threads, out=out), alone)
 
 
-@pytest.mark.parametrize("degrees", [0, 30])
-def test_offsets_past_two_to_the_31_are_right(tmp_path, degrees):
-    voxels = np.memmap(tmp_path / "sparse", np.uint8, "w+", shape=(1, 1100, 2048, 2048))
-    corner = np.random.default_rng(0).integers(0, 255, (1, 12, 24, 24), dtype=np.uint8)
-    voxels[:, -12:, -24:, -24:] = corner
-    near = np.eye(4)[None].copy()
-    near[0, :3, :3] = Rotation.from_euler("z", degrees, degrees=True).as_matrix() * 0.7
-    near[0, :3, 3] = (8.2, 3.1, 4.3)
-    far = near.copy()
-    far[0, :3, 3] += (2024, 2024, 1088)
-
-    actual = cpu.sample(Slab(voxels, 0, 1100), Batch(far, ONE_SAMPLE, (18, 9, 5)))
-
-    expected = reference.sample(Slab(corner, 0, 12), Batch(near, ONE_SAMPLE, (18, 9, 5)))
-    assert_allclose(actual, expected, atol=1e-3)
-
-
 def test_a_slab_without_a_needed_slice_is_refused():
     slab = Slab(np.zeros((1, 2, 3, 3), "f4"), first_slice=1, depth=5)
     with pytest.raises(ValueError, match="does not hold"):

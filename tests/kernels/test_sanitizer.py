@@ -1,7 +1,7 @@
-"""Runs the other kernel tests on a build with AddressSanitizer and UBSan.
+"""Runs the other kernel tests on builds with AddressSanitizer and UBSan.
 
-That build adds `wide`: the 16-lane source of AVX-512 in baseline instructions, so that it is
-tested on processors without AVX-512 too.
+The CPU's build adds `wide`: the 16-lane source of AVX-512 in baseline instructions, so that it is
+tested on processors without AVX-512 too. The CUDA kernels run in their host build.
 """
 
 import os
@@ -9,13 +9,22 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import nanobind
 import pytest
 
+from roicrop.kernels.gpu.compiler import PROGRAMS
+from tests.kernels.host import builds
+
 ROOT = Path(__file__).parents[2]
-SUITES = ["test_rule.py", "test_against_reference.py", "test_cpu.py"]
+SUITES = [
+    "tests/kernels/test_rule.py",
+    "tests/kernels/test_against_reference.py",
+    "tests/kernels/test_cpu.py",
+    "tests/kernels/test_large.py",
+]
 
 RUN_ON_MODULE = """
 import importlib.util, sys, pytest, roicrop
@@ -33,14 +42,7 @@ def run(*command, **options):
     return done.stdout.strip()
 
 
-def test_kernels_pass_under_address_sanitizer(tmp_path):
-    compiler = shutil.which("g++")
-    if sys.platform != "linux" or not compiler:
-        pytest.skip("the sanitizer build needs g++ on Linux")
-    runtimes = [run(compiler, f"-print-file-name={lib}") for lib in ("libasan.so", "libstdc++.so")]
-    if not Path(runtimes[0]).exists() and not os.environ.get("CI"):
-        pytest.skip("g++ has no AddressSanitizer library here")
-
+def build_extension(compiler, folder):
     cmake = shutil.which("cmake", path=sysconfig.get_path("scripts")) or "cmake"
     settings = {
         "ROICROP_SANITIZE": "ON",
@@ -49,12 +51,36 @@ def test_kernels_pass_under_address_sanitizer(tmp_path):
         "nanobind_DIR": nanobind.cmake_dir(),
     }
     defines = [f"-D{name}={value}" for name, value in settings.items()]
-    run(cmake, "-S", ROOT / "roicrop/kernels/csrc", "-B", tmp_path, *defines)
-    run(cmake, "--build", tmp_path, "--parallel", str(os.cpu_count()))
+    run(cmake, "-S", ROOT / "roicrop/kernels/csrc", "-B", folder, *defines)
+    run(cmake, "--build", folder, "--parallel", str(os.cpu_count()))
+    (module,) = folder.glob("_native*.so")
+    return module
 
-    (module,) = tmp_path.glob("_native*.so")
-    suites = [Path(__file__).with_name(name) for name in SUITES]
-    # Python itself leaks at exit. `-s` lets a report out before the process aborts.
-    environment = os.environ | {"LD_PRELOAD": " ".join(runtimes), "ASAN_OPTIONS": "detect_leaks=0"}
-    arguments = ["-qsx", "-p", "no:cacheprovider", "-k", "scalar or avx or wide or offsets"]
-    run(sys.executable, "-c", RUN_ON_MODULE, module, *arguments, *suites, env=environment, cwd=ROOT)
+
+def test_kernels_pass_under_address_sanitizer(tmp_path):
+    compiler = shutil.which("g++")
+    if sys.platform != "linux" or not compiler:
+        pytest.skip("the sanitizer build needs g++ on Linux")
+    runtimes = [run(compiler, f"-print-file-name={lib}") for lib in ("libasan.so", "libstdc++.so")]
+    if not Path(runtimes[0]).exists() and not os.environ.get("CI"):
+        pytest.skip("g++ has no AddressSanitizer library here")
+
+    module = build_extension(compiler, tmp_path)
+    builds.folder()
+    environment = os.environ | {
+        "CXX": compiler,
+        "LD_PRELOAD": " ".join(runtimes),
+        # Python itself leaks at exit, and a stack trace for each of its allocations is slow.
+        "ASAN_OPTIONS": "detect_leaks=0:malloc_context_size=0:quarantine_size_mb=16",
+    }
+
+    def run_suites(chosen):
+        # `-s` lets a report out before the process aborts.
+        arguments = ["-qsx", "-p", "no:cacheprovider", *chosen, *SUITES]
+        run(sys.executable, "-c", RUN_ON_MODULE, module, *arguments, env=environment, cwd=ROOT)
+
+    on_cpu = ["-m", "not gpu and not host_gpu", "-k", "scalar or avx or wide or cpu"]
+    with ThreadPoolExecutor(2) as pool:
+        # Out here, NVRTC is not slowed by the sanitizer's allocator.
+        list(pool.map(lambda program: builds.compiled(program, "sm_90"), PROGRAMS))
+        list(pool.map(run_suites, [on_cpu, ["-m", "host_gpu"]]))

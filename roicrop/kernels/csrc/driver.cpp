@@ -1,13 +1,11 @@
 #include "driver.h"
 
 #include <algorithm>
-#include <array>
 #include <atomic>
 #include <cmath>
 #include <cstdint>
 #include <exception>
 #include <mutex>
-#include <optional>
 #include <system_error>
 #include <thread>
 
@@ -20,23 +18,6 @@ namespace {
 constexpr Index kPitchUnit = 16;       // floats in a cache line, and in the widest vector
 constexpr Index kPartsPerThread = 4;   // evens out parts that cost more than others
 constexpr double kSamplesPerThread = 1 << 16;  // fewer take less time than a thread's start
-
-using Order = std::array<int, 3>;
-
-// For each volume axis, the patch axis that runs along it; nothing if the box is at an angle.
-std::optional<Order> aligned_axes(const Box& box, const Index (&size)[3]) {
-  Order along = {0, 1, 2};
-  do {
-    double drift = 0;
-    for (int a = 0; a < 3; ++a) {
-      for (int p = 0; p < 3; ++p) {
-        if (p != along[a]) drift += std::abs(box.patch_to_voxel[a][p]) * double(size[p]);
-      }
-    }
-    if (drift < kSnap / 4) return along;
-  } while (std::next_permutation(along.begin(), along.end()));
-  return std::nullopt;
-}
 
 // The volume's axes from the fastest in memory to the slowest. The stride of an axis of one voxel
 // means nothing.
@@ -56,12 +37,12 @@ class Worker {
   Worker(const Batch& batch, const Kernels& kernels) : batch_(batch), kernels_(kernels) {}
 
   // Samples one of the `parts` parts of one channel of one box.
-  void run(Index patch, Index part, Index parts) {
+  void run(Index patch, Index part, Index parts, float* patches) {
     const Index channels = Index(batch_.channels.size());
     const Source& source = batch_.channels[patch % channels];
     const Box& box = batch_.boxes[patch / channels];
     const Index(&size)[3] = batch_.size;
-    float* out = batch_.out + patch * size[0] * size[1] * size[2];
+    float* out = patches + patch * size[0] * size[1] * size[2];
     if (const auto along = aligned_axes(box, size)) {
       run_separable(source, box, *along, out, part, parts);
     } else {
@@ -136,7 +117,7 @@ int useful_threads(const Batch& batch, int threads) {
 
 }  // namespace
 
-void sample_batch(const Batch& batch, const Kernels& kernels, int threads) {
+void sample_batch(const Batch& batch, float* out, const Kernels& kernels, int threads) {
   const Index patches = Index(batch.boxes.size() * batch.channels.size());
   if (patches == 0) return;
   threads = useful_threads(batch, threads);
@@ -149,7 +130,7 @@ void sample_batch(const Batch& batch, const Kernels& kernels, int threads) {
     try {
       Worker worker(batch, kernels);
       for (Index item; (item = next++) < patches * parts;) {
-        worker.run(item / parts, item % parts, parts);
+        worker.run(item / parts, item % parts, parts, out);
       }
     } catch (...) {
       const std::lock_guard<std::mutex> guard(failure_lock);

@@ -12,10 +12,10 @@ struct Batch {
   std::vector<Box> boxes;
   Interp interp;
   Index size[3];  // of every patch: x, y, z
-  float* out;     // contiguous, indexed [box, channel, z, y, x]
 };
 
-// The result is the same, bit for bit, for any number of threads.
-void sample_batch(const Batch& batch, const Kernels& kernels, int threads);
+// `out` is contiguous, and indexed [box, channel, z, y, x]. The result is the same, bit for bit,
+// for any number of threads.
+void sample_batch(const Batch& batch, float* out, const Kernels& kernels, int threads);
 
 }  // namespace roicrop

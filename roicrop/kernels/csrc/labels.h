@@ -81,6 +81,7 @@ ROICROP_INLINE float label_from_tables(const T* voxels, const Values& values,
       for (Index b = y.starts[j]; b < y.starts[j + 1]; ++b) {
         const T* row = voxels + z.index[c] * z.voxel_stride + y.index[b] * y.voxel_stride;
         const float weight = z.weight[c] * y.weight[b];
+        ROICROP_ROLLED
         for (Index a = x.starts[i]; a < x.starts[i + 1]; ++a) {
           cast(label_of(values, double(row[x.index[a] * x.voxel_stride])), weight * x.weight[a]);
         }

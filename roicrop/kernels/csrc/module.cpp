@@ -1,6 +1,7 @@
 // roicrop._native: checks the arrays, and runs the driver without the GIL.
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
+#include <nanobind/stl/array.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
@@ -9,6 +10,7 @@
 
 #include "driver.h"
 #include "isa.h"
+#include "planner.h"
 
 namespace nb = nanobind;
 using namespace nb::literals;
@@ -16,8 +18,8 @@ using namespace nb::literals;
 namespace roicrop {
 namespace {
 
-// Goes up with INTERFACE_VERSION in cpu.py whenever the two sides must change together.
-constexpr int kInterfaceVersion = 2;
+// Goes up with INTERFACE_VERSION in extension.py whenever the two sides must change together.
+constexpr int kInterfaceVersion = 3;
 
 template <class T, class Shape>
 using Dense = nb::ndarray<T, Shape, nb::c_contig, nb::device::cpu>;
@@ -52,20 +54,27 @@ std::vector<std::string> instruction_sets() {
   return names;
 }
 
-void sample(Voxels voxels, Index first_slice, Index depth,
-            std::optional<Dense<const double, nb::ndim<1>>> slice_positions, double slope,
-            double intercept, Dense<const double, nb::shape<-1, 4, 4>> patch_to_voxel,
-            Dense<const std::int64_t, nb::shape<-1, 3>> samples, int taps,
-            std::optional<double> fill, Dense<float, nb::ndim<5>> out, const std::string& isa,
-            int threads) {
+using Positions = std::optional<Dense<const double, nb::ndim<1>>>;
+using Matrices = Dense<const double, nb::shape<-1, 4, 4>>;
+using Counts = Dense<const std::int64_t, nb::shape<-1, 3>>;
+
+// A batch's geometry, and the arrays that it points into.
+struct Request {
+  Batch batch;
+  Voxels voxels;
+  Positions slice_positions;
+};
+
+Request request(Voxels voxels, Index first_slice, Index depth, Positions slice_positions,
+                double slope, double intercept, Matrices patch_to_voxel, Counts samples,
+                std::array<Index, 3> size, int taps, std::optional<double> fill) {
   const Index slices = Index(voxels.shape(1));
   require(voxels.size() > 0, "the slab is empty");
   require(first_slice >= 0 && first_slice <= depth - slices, "the slab lies outside its volume");
   require(!slice_positions || (depth > 1 && Index(slice_positions->size()) == depth),
           "each slice needs one position");
-  require(samples.shape(0) == patch_to_voxel.shape(0) && out.shape(0) == samples.shape(0) &&
-              out.shape(1) == voxels.shape(0) && threads > 0,
-          "the arrays disagree on the number of boxes or channels");
+  require(samples.shape(0) == patch_to_voxel.shape(0), "the arrays disagree on the number of boxes");
+  require(size[0] > 0 && size[1] > 0 && size[2] > 0, "the patch is empty");
   require(taps == kNearest || taps == kLinear || taps == kCubic || taps == kLabel,
           "unknown interpolation");
 
@@ -81,8 +90,7 @@ void sample(Voxels voxels, Index first_slice, Index depth,
 
   Batch batch{};
   batch.interp = Interp(taps);
-  batch.out = out.data();
-  for (int p = 0; p < 3; ++p) batch.size[p] = Index(out.shape(4 - p));
+  for (int p = 0; p < 3; ++p) batch.size[p] = size[p];
   for (Index channel = 0; channel < Index(voxels.shape(0)); ++channel) {
     source.voxels = static_cast<const char*>(voxels.data()) +
                     channel * voxels.stride(0) * Index(voxels.itemsize());
@@ -96,19 +104,43 @@ void sample(Voxels voxels, Index first_slice, Index depth,
       for (int p = 0; p < 4; ++p) box.patch_to_voxel[a][p] = patch_to_voxel(n, a, p);
     }
   }
+  return {std::move(batch), voxels, slice_positions};
+}
 
+void sample(const Request& request, Dense<float, nb::ndim<5>> out, const std::string& isa,
+            int threads) {
+  const Batch& batch = request.batch;
+  bool fits = out.shape(0) == batch.boxes.size() && out.shape(1) == batch.channels.size();
+  for (int p = 0; p < 3; ++p) fits = fits && Index(out.shape(4 - p)) == batch.size[p];
+  require(fits, "the output has another shape than the patches");
+  require(threads > 0, "sampling needs a thread");
   const Kernels& kernels = kernels_named(isa);
   const nb::gil_scoped_release released;
-  sample_batch(batch, kernels, threads);
+  sample_batch(batch, out.data(), kernels, threads);
+}
+
+nb::tuple plan(const Request& request) {
+  Launches launches;
+  {
+    const nb::gil_scoped_release released;
+    launches = plan_launches(request.batch);
+  }
+  return nb::make_tuple(nb::bytes(launches.plan.data(), launches.plan.size()),
+                        launches.aligned_blocks, launches.rotated_blocks);
 }
 
 }  // namespace
 }  // namespace roicrop
 
 NB_MODULE(_native, module) {
-  module.attr("INTERFACE_VERSION") = roicrop::kInterfaceVersion;
-  module.def("instruction_sets", roicrop::instruction_sets);
-  module.def("sample", roicrop::sample, nb::kw_only(), "voxels"_a.noconvert(), "first_slice"_a,
-             "depth"_a, "slice_positions"_a.none(), "slope"_a, "intercept"_a, "patch_to_voxel"_a,
-             "samples"_a, "taps"_a, "fill"_a.none(), "out"_a.noconvert(), "isa"_a, "threads"_a);
+  using namespace roicrop;
+  module.attr("INTERFACE_VERSION") = kInterfaceVersion;
+  module.attr("BLOCK_THREADS") = kBlockThreads;
+  module.def("instruction_sets", instruction_sets);
+  nb::class_<Request>(module, "Request")
+      .def("sample", sample, nb::kw_only(), "out"_a.noconvert(), "isa"_a, "threads"_a)
+      .def("plan", plan);
+  module.def("request", request, nb::kw_only(), "voxels"_a.noconvert(), "first_slice"_a, "depth"_a,
+             "slice_positions"_a.none(), "slope"_a, "intercept"_a, "patch_to_voxel"_a, "samples"_a,
+             "size"_a, "taps"_a, "fill"_a.none());
 }

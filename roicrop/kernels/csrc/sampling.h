@@ -8,9 +8,12 @@
 #ifdef __CUDACC__
 #define ROICROP_INLINE static __device__ __forceinline__
 #define ROICROP_UNROLL _Pragma("unroll")
+// Unrolling a short loop of unknown length costs a GPU registers, and so threads.
+#define ROICROP_ROLLED _Pragma("unroll 1")
 #else
 #define ROICROP_INLINE static inline __attribute__((always_inline))
 #define ROICROP_UNROLL _Pragma("GCC unroll 8")
+#define ROICROP_ROLLED
 #endif
 
 namespace roicrop {
@@ -175,6 +178,24 @@ ROICROP_INLINE float interpolate(const T* voxels, const Axis (&axes)[3],
   return sum;
 }
 
+// The output (i, j) of two tables, in one plane of voxels. `Sum` may be a vector of channels.
+template <class Sum, class T, class Weight>
+ROICROP_INLINE Sum blend_plane(const T* plane, const TapTable<Weight>& x, const TapTable<Weight>& y,
+                               Index i, Index j) {
+  Sum sum = {};
+  ROICROP_ROLLED
+  for (Index b = y.starts[j]; b < y.starts[j + 1]; ++b) {
+    const T* row = plane + y.index[b] * y.voxel_stride;
+    Sum line = {};
+    ROICROP_ROLLED
+    for (Index a = x.starts[i]; a < x.starts[i + 1]; ++a) {
+      line += x.weight[a] * Sum(row[x.index[a] * x.voxel_stride]);
+    }
+    sum += y.weight[b] * line;
+  }
+  return sum;
+}
+
 // Calls visit(taps) for each sample of the patch voxel (x, y, z) that is not fill.
 template <int kInterp, class Visit>
 ROICROP_INLINE void for_each_sample(const Axis (&axes)[3], bool extend_edge, const Box& box,
@@ -183,6 +204,7 @@ ROICROP_INLINE void for_each_sample(const Axis (&axes)[3], bool extend_edge, con
     const double pz = sample_position(z, sz, box.samples[2]);
     for (Index sy = 0; sy < box.samples[1]; ++sy) {
       const double py = sample_position(y, sy, box.samples[1]);
+      ROICROP_ROLLED
       for (Index sx = 0; sx < box.samples[0]; ++sx) {
         const double px = sample_position(x, sx, box.samples[0]);
         Taps<kInterp> taps[3];

@@ -13,6 +13,20 @@ constexpr double kWeightUnit = 1.0 / (1 << 23);
 
 }  // namespace
 
+std::optional<Order> aligned_axes(const Box& box, const Index (&size)[3]) {
+  Order along = {0, 1, 2};
+  do {
+    double drift = 0;
+    for (int a = 0; a < 3; ++a) {
+      for (int p = 0; p < 3; ++p) {
+        if (p != along[a]) drift += std::abs(box.patch_to_voxel[a][p]) * double(size[p]);
+      }
+    }
+    if (drift < kSnap / 4) return along;
+  } while (std::next_permutation(along.begin(), along.end()));
+  return std::nullopt;
+}
+
 template <int kInterp>
 void TableBuilder::add_output(const Axis& axis, const AxisMap& map, Index output,
                               bool extend_edge) {

@@ -1,11 +1,18 @@
 // The sampling rule along one axis, as a table of taps.
 #pragma once
 
+#include <array>
+#include <optional>
 #include <vector>
 
 #include "tasks.h"
 
 namespace roicrop {
+
+using Order = std::array<int, 3>;
+
+// For each volume axis, the patch axis that runs along it; nothing if the box is at an angle.
+std::optional<Order> aligned_axes(const Box& box, const Index (&size)[3]);
 
 // Patch coordinate p lies at voxel coordinate step * p + origin.
 struct AxisMap {

@@ -1,0 +1,184 @@
+"""The CUDA driver API: GPUs, their memory, and launches. Every handle is a plain integer."""
+
+import contextlib
+import ctypes
+import functools
+import threading
+import weakref
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from roicrop.errors import reason
+from roicrop.kernels.extension import native
+from roicrop.kernels.gpu import compiler
+from roicrop.kernels.gpu.errors import INSTALL_HINT, GpuError, GpuMemoryError, NoGpuError
+
+Argument = ctypes.c_void_p | ctypes.c_longlong | ctypes.Structure
+
+_OUT_OF_MEMORY = 2
+_NO_GPU = {34, 100}  # only the toolkit's stub of a driver; a driver without a device
+_NONE_VISIBLE = "the NVIDIA driver shows no GPU."
+_NON_BLOCKING = 1  # a stream that does not wait for the default one
+
+
+@functools.cache
+def bindings() -> Any:
+    """Return cuda-bindings' driver module. A machine without a driver imports nothing."""
+    try:
+        library = ctypes.CDLL("libcuda.so.1")
+    except OSError as error:
+        raise NoGpuError("no NVIDIA driver is installed.") from error
+    try:
+        from cuda.bindings import driver
+    except ImportError as error:
+        if library.cuInit(0) in _NO_GPU:
+            raise NoGpuError(_NONE_VISIBLE) from error
+        raise GpuError(f"cuda-bindings does not load: {reason(error)}.", INSTALL_HINT) from error
+    return driver
+
+
+def call(name: str, *arguments: object) -> list[Any]:
+    """Call the driver, and return what it gives besides its status."""
+    return _call(bindings(), name, *arguments)
+
+
+def _call(api: Any, name: str, *arguments: object) -> list[Any]:
+    try:
+        status, *results = getattr(api, name)(*arguments)
+    except RuntimeError as error:  # a driver too old to have the function
+        raise GpuError(f"{name} failed: {reason(error)}.", "Update the NVIDIA driver.") from error
+    if int(status) in _NO_GPU:
+        raise NoGpuError(_NONE_VISIBLE)
+    if status != 0:
+        kind = GpuMemoryError if status == _OUT_OF_MEMORY else GpuError
+        raise kind(f"{name} failed with {status.name}.")
+    return list(results)
+
+
+@dataclass(frozen=True)
+class GpuInfo:
+    ordinal: int
+    model: str
+    architecture: str
+    memory_bytes: int
+
+    @property
+    def name(self) -> str:
+        return f"cuda:{self.ordinal} ({self.model})"
+
+
+def visible_gpus() -> list[GpuInfo]:
+    """Return at least one GPU, or raise. This creates no context, and so takes no GPU's memory."""
+    call("cuInit", 0)
+    gpus = [_describe(ordinal) for ordinal in range(call("cuDeviceGetCount")[0])]
+    if not gpus:
+        raise NoGpuError(_NONE_VISIBLE)
+    return gpus
+
+
+def version() -> str:
+    """Return the newest CUDA release that the driver runs."""
+    (number,) = call("cuDriverGetVersion")
+    return f"{number // 1000}.{number % 1000 // 10}"
+
+
+def _describe(ordinal: int) -> GpuInfo:
+    device = int(call("cuDeviceGet", ordinal)[0])
+    attributes = bindings().CUdevice_attribute
+    (major,), (minor,) = (
+        call("cuDeviceGetAttribute", attribute, device)
+        for attribute in (
+            attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
+            attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
+        )
+    )
+    model = call("cuDeviceGetName", 256, device)[0].split(b"\0")[0].decode(errors="replace")
+    return GpuInfo(ordinal, model, f"sm_{major}{minor}", call("cuDeviceTotalMem", device)[0])
+
+
+class Gpu:
+    """One GPU's primary context, which torch uses too, and the kernels loaded into it."""
+
+    def __init__(self, info: GpuInfo) -> None:
+        self.info = info
+        self._api = bindings()
+        device = int(call("cuDeviceGet", info.ordinal)[0])
+        self._context = int(call("cuDevicePrimaryCtxRetain", device)[0])
+        self._modules: dict[compiler.Program, int] = {}
+        self._kernels: dict[tuple[compiler.Program, str], int] = {}
+        self._loading = threading.Lock()
+
+    def call(self, name: str, *arguments: object) -> list[Any]:
+        """Call the driver on this GPU, from any thread, whose current device stays as it was."""
+        _call(self._api, "cuCtxPushCurrent", self._context)
+        try:
+            return _call(self._api, name, *arguments)
+        finally:
+            _call(self._api, "cuCtxPopCurrent")
+
+    def free_bytes(self) -> int:
+        return int(self.call("cuMemGetInfo")[0])
+
+    def launch(
+        self,
+        program: compiler.Program,
+        kernel: str,
+        arguments: Sequence[Argument],
+        *,
+        blocks: int,
+        stream: int,
+    ) -> None:
+        """Queue a kernel, which is compiled and loaded if this is its program's first use."""
+        if blocks == 0:
+            return
+        function = self._kernels.get((program, kernel)) or self._load(program, kernel)
+        # cuda-bindings takes a structure as it is, without a type.
+        values = tuple(a if isinstance(a, ctypes.Structure) else a.value or 0 for a in arguments)
+        types = tuple(None if isinstance(a, ctypes.Structure) else type(a) for a in arguments)
+        grid, block = (blocks, 1, 1), (native.BLOCK_THREADS, 1, 1)
+        self.call("cuLaunchKernel", function, *grid, *block, 0, stream, (values, types), 0)
+
+    def _load(self, program: compiler.Program, kernel: str) -> int:
+        with self._loading:
+            if program not in self._modules:
+                cubin = compiler.binary(program, self.info.architecture)
+                self._modules[program] = int(self.call("cuModuleLoadData", cubin)[0])
+            (function,) = self.call("cuModuleGetFunction", self._modules[program], kernel.encode())
+            self._kernels[program, kernel] = int(function)
+        return int(function)
+
+
+@functools.cache
+def open_gpu(ordinal: int) -> Gpu:
+    gpus = visible_gpus()
+    if ordinal >= len(gpus):
+        raise GpuError(f"the visible GPUs are {', '.join(gpu.name for gpu in gpus)}.")
+    return Gpu(gpus[ordinal])
+
+
+class Resource:
+    """Memory or a stream, given back by `free()` or when the last reference goes."""
+
+    def __init__(self, gpu: Gpu, create: str, destroy: str, *arguments: int) -> None:
+        self.handle = int(gpu.call(create, *arguments)[0])
+        self.free = weakref.finalize(self, _give_back, gpu, destroy, self.handle)
+        self.free.atexit = False  # the driver may be gone by then
+
+
+def _give_back(gpu: Gpu, destroy: str, handle: int) -> None:
+    # After a fault, which has been reported already, every call to the context fails.
+    with contextlib.suppress(GpuError):
+        gpu.call(destroy, handle)
+
+
+def device_memory(gpu: Gpu, size: int) -> Resource:
+    return Resource(gpu, "cuMemAlloc", "cuMemFree", size)
+
+
+def pinned_memory(gpu: Gpu, size: int) -> Resource:
+    return Resource(gpu, "cuMemHostAlloc", "cuMemFreeHost", size, 0)
+
+
+def new_stream(gpu: Gpu) -> Resource:
+    return Resource(gpu, "cuStreamCreate", "cuStreamDestroy", _NON_BLOCKING)
