@@ -16,7 +16,7 @@ RAS_TO_LPS = LPS_TO_RAS
 # Headers round their direction cosines; axes whose cosine is within this count as perpendicular.
 PERPENDICULAR = 1e-3
 
-_LETTERS = ("LR", "PA", "SI")
+_LETTERS = (("L", "R"), ("P", "A"), ("S", "I"))
 _ORDERS = np.array(list(permutations(range(3))))
 
 

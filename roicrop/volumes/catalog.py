@@ -64,9 +64,9 @@ class Catalog:
     def __init__(
         self, volumes: str, workers: Workers, *, series: str | None = None, base: Path | None = None
     ) -> None:
-        """`series` is `--series`. Paths in rows may be relative to `base`, the box file's folder."""
+        """`series` is `--series`. Rows' paths may start from `base`, the box file's folder."""
         self.volumes = volumes
-        self._workers = workers
+        self.workers = workers
         self._wanted = series
         self._folders = Folders(workers)
         self._entries = find_entries(volumes)
@@ -76,14 +76,56 @@ class Catalog:
 
     def find(self, reference: str) -> Source:
         """Return the one volume that a row's path, name, series UID or patient ID names."""
-        entries = self._index.find(reference) or self._file_index.find(reference)
-        if len(entries) == 1:
-            return self._source(entries[0])
-        if entries:
-            return self._only(self._candidates(entries), repr(reference))
+        if entries := self._index.find(reference) or self._file_index.find(reference):
+            return self._among(entries, reference)
         if tagged := self._by_tag.get(reference):
             return self._only(self._candidates(list(tagged), reference), repr(reference))
         raise MissingVolumeError(f"No volume named {reference!r} is in {self.volumes}.")
+
+    def resolve(self, reference: str, *, paired: bool = False) -> Source:
+        """Return a row's volume. A `paired` reference is a box file's name, not a cell."""
+        if not reference:
+            if self.has_several_places:
+                raise VolumeError(f"The row names no volume, and {self.volumes} holds several.")
+            return self._sources[0]
+        if paired and (entries := self._index.find(reference) or self._index.find_alike(reference)):
+            return self._among(entries, reference)
+        return self.find(reference)
+
+    def partner(self, source: Source, reference: str, volumes: "Catalog") -> Source:
+        """Return the mask or other image here that goes with a volume of another catalog."""
+        names = list(filter(None, [source.pattern_id, source.name, reference]))
+        if len(self._entries) == 1 and not self.patterned and not volumes.has_several_places:
+            return self._source(self._entries[0])
+        for find in (self._index.find, self._file_index.find, self._index.find_alike):
+            for name in names[: 1 if source.pattern_id and self.patterned else None]:
+                if candidates := self._candidates(find(name)):
+                    return self._one_of(candidates, repr(name)).source
+        series = volumes.series_of(source)
+        if series and (tagged := self._by_tag.get(series.patient_id)):
+            return self._only(self._candidates(list(tagged), series.patient_id), "the same patient")
+        raise MissingVolumeError(
+            f"Nothing in {self.volumes} goes with {source.name}.",
+            "Give the two the same name, or use patterns with {id}.",
+        )
+
+    @property
+    def patterned(self) -> bool:
+        return self._entries[0].pattern_id is not None
+
+    @cached_property
+    def has_several_places(self) -> bool:
+        files = sum(not entry.path.is_dir() for entry in self._entries)
+        return files > 1 or len(self._sources) > 1
+
+    @cached_property
+    def _sources(self) -> list[Source]:
+        return self.sources()
+
+    def _among(self, entries: list[Entry], reference: str) -> Source:
+        if len(entries) == 1:
+            return self._source(entries[0])
+        return self._only(self._candidates(entries), repr(reference))
 
     def nearest(self, reference: str) -> str | None:
         return self._index.nearest(reference)
@@ -116,7 +158,7 @@ class Catalog:
                     if same[0].series.key == key
                     for file in same
                 ]
-                return open_series(path, files, self._workers)
+                return open_series(path, files, self.workers)
             if path.exists() and not path.is_file():
                 raise VolumeError(f"{path} is not a regular file.", "Save the scan as one.")
             kind = named_kind(path.name)
@@ -125,7 +167,7 @@ class Catalog:
 
                 return open_nifti(path)
             if kind is not None:
-                return open_itk(path, kind, self._workers)
+                return open_itk(path, kind, self.workers)
             other = OTHER_FORMATS.get(volume_suffix(path.name))
             raise VolumeError(
                 f"{path} is no volume that roicrop reads: "

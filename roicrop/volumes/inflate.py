@@ -3,6 +3,7 @@
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager
+from gzip import BadGzipFile
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -17,6 +18,8 @@ MAX_RATIO = 1032
 
 # Small enough to stay in the processor's cache between inflating and checksumming.
 _CHUNK = 1 << 18
+
+_DAMAGE: tuple[Any, ...] = (BadGzipFile, igzip_lib.IsalError)
 
 
 class _Readable(Protocol):
@@ -82,5 +85,5 @@ def inflating(path: Path, offset: int = 0) -> Iterator[Inflater]:
                 yield Inflater(_ZlibReader(file))
     except EOFError as error:
         raise VolumeError(f"{path} is truncated: its compressed data ends early.", hint) from error
-    except (igzip.BadGzipFile, igzip_lib.IsalError) as error:
+    except _DAMAGE as error:
         raise VolumeError(f"{path} is damaged: {reason(error)}.", hint) from error

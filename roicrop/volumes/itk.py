@@ -47,7 +47,7 @@ def open_itk(path: Path, kind: Kind, workers: Workers) -> Volume:
     sides, components, type_code, affine = workers.call(
         f"{_WORKER}:read_information", path, image_io
     )
-    width, height, depth, *rest = [*sides, 1, 1]
+    width, height, depth, *rest = (int(side) for side in [*sides, 1, 1])
     dtype = np.dtype(type_code).newbyteorder(">" if storage.big_endian else "<")
     if dtype.kind not in "iuf" or min(sides) < 1 or (components > 1 and math.prod(rest) > 1):
         raise VolumeError(

@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import re
 from bisect import bisect
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -14,6 +15,18 @@ from roicrop.volumes.walk import Entry
 
 _NNUNET_FIRST_CHANNEL = "_0000"
 _NEIGHBOURS = 3
+
+
+# Endings that say what a file is and not whose. Numbers never count: `case_1_2` is not `case_1`.
+_ROLE = re.compile(
+    r"(?<=.)[-_. ](0000|ct|img|image|gt|roi|rois|boxes|box|labels?|masks?|seg|segmentation|"
+    r"annotations?|seg-[a-z]+_(ctd|msk))$",
+    re.IGNORECASE,
+)
+
+
+def subject(name: str) -> str:
+    return _ROLE.sub("", name)
 
 
 def _absolute(path: Path) -> Path:
@@ -49,7 +62,7 @@ class NameIndex:
     def __init__(
         self, entries: list[Entry], aliases: list[str], bases: list[Path], *, by_folder: bool = True
     ) -> None:
-        """`aliases` are the entries' output names, and `bases` the folders that paths start from."""
+        """`aliases` are the entries' output names. Paths start from one of `bases`."""
         self._entries = entries
         self._bases = bases
         self._own: dict[str, list[Entry]] = defaultdict(list)
@@ -71,6 +84,17 @@ class NameIndex:
         """Return the entries that match in the most exact way that any does."""
         found = next(filter(None, self._attempts(reference)), [])
         return list({os.path.realpath(entry.path): entry for entry in found}.values())
+
+    def find_alike(self, name: str) -> list[Entry]:
+        """Return the entries of the same subject: `case_7_seg` goes with `case_7_ct`."""
+        return self.find(subject(name)) or self._subjects.get(subject(name), [])
+
+    @cached_property
+    def _subjects(self) -> dict[str, list[Entry]]:
+        subjects = defaultdict(list)
+        for entry in self._entries:
+            subjects[subject(stem(_absolute(entry.path).name))].append(entry)
+        return subjects
 
     def _attempts(self, reference: str) -> Iterator[list[Entry]]:
         yield self._ids.get(reference, [])
@@ -115,7 +139,7 @@ class NameIndex:
     def nearest(self, reference: str) -> str | None:
         """Return the name most like `reference`, among those that start or end most like it."""
         wanted = stem(reference.replace("\\", "/").rpartition("/")[2]).casefold()[:300]
-        candidates = {}
+        candidates: dict[str, str] = {}
         for step, names in self._sorted_names.items():
             at = bisect(names, (wanted[::step], ""))
             near = names[max(at - _NEIGHBOURS, 0) : at + _NEIGHBOURS]

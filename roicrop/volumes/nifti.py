@@ -23,7 +23,7 @@ _SAME_DEGREES = 0.2
 _SAME_MM = 0.01
 
 _MM_PER_UNIT = {1: 1000.0, 3: 0.001}  # metres and microns; mm and "unknown" are 1
-_VERSIONS = {348: Nifti1Header, 540: Nifti2Header}
+_VERSIONS: dict[int, Any] = {348: Nifti1Header, 540: Nifti2Header}
 _AGAIN = "Export the scan again."
 
 

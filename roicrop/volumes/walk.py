@@ -118,32 +118,32 @@ def _is_output_folder(folder: Path, names: set[str]) -> bool:
         return False
 
 
-def _search(root: Path) -> Iterator[Path]:
-    """Walk a tree. Links come last, so that a folder is found once, under its own name."""
-    real_root = root.resolve()
-    seen = set(real_root.parents)
+def _folders(root: Path) -> Iterator[tuple[Path, list[os.DirEntry[str]]]]:
+    """Yield each folder with its files. Links come last, so a folder goes by its own name."""
+    seen = set(root.resolve().parents)
     folders, links = deque([root]), deque[Path]()
     while folders or links:
         folder = (folders or links).popleft()
-        if (real := folder.resolve()) in seen:
+        if (real := folder.resolve()) in seen or folder.name == "lost+found":
             continue
         seen.add(real)
-        try:
-            items = _listing(folder)
-        except VolumeError:
-            if folder.name == "lost+found":
-                continue
-            raise
+        items = _listing(folder)
         if folder != root and _is_output_folder(folder, {item.name for item in items}):
             continue
-        holds_dicom = False
         for item in items:
             if item.is_dir():
                 (links if item.is_symlink() else folders).append(Path(item))
-            elif not _may_be_dicom(item.name):
-                if volume_suffix(item.name) not in ("", ".img.gz"):
-                    yield Path(item)
-            elif not holds_dicom:
-                holds_dicom = is_dicom_file(Path(item))
-        if holds_dicom:
+        yield folder, [item for item in items if not item.is_dir()]
+
+
+def files_under(root: Path) -> Iterator[Path]:
+    return (Path(item) for _, items in _folders(root) for item in items if item.is_file())
+
+
+def _search(root: Path) -> Iterator[Path]:
+    for folder, items in _folders(root):
+        for item in items:
+            if not _may_be_dicom(item.name) and volume_suffix(item.name) not in ("", ".img.gz"):
+                yield Path(item)
+        if any(_may_be_dicom(item.name) and is_dicom_file(Path(item)) for item in items):
             yield folder

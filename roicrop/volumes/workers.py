@@ -96,7 +96,7 @@ class _Process:
 
 
 class Workers:
-    """Up to `count` processes, each started when it is first needed. Safe to share among threads."""
+    """Up to `count` processes, each started when first needed. Threads may share them."""
 
     def __init__(self, count: int) -> None:
         self._count = count

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pydicom
 from numpy.typing import NDArray
-from pydicom import encaps, pixels, uid
+from pydicom import encaps, uid
 from pydicom.dataset import Dataset, FileMetaDataset
+from pydicom.pixels.utils import pixel_array
 
 from roicrop.errors import VolumeError, reason
 
@@ -24,7 +24,7 @@ _PIXEL_MODULE = ("Rows", "Columns", "BitsAllocated", "BitsStored", "HighBit", "P
 def decode_frames(path: Path, frames: list[int]) -> list[NDArray[Any]]:
     """Return each frame as [row, column], with no rescale and no inversion."""
     try:
-        return list(_frames(path, frames))
+        return list(iter_frames(path, frames))
     except Exception as error:
         raise VolumeError(
             f"{path}: its pixels cannot be decoded: {reason(error)}.", "Copy or export it again."
@@ -50,7 +50,7 @@ def _encoded(dataset: Dataset, frame: int) -> bytes:
     return encaps.get_frame(dataset.PixelData, frame, number_of_frames=count)
 
 
-def _frames(path: Path, frames: list[int]) -> Iterator[NDArray[Any]]:
+def iter_frames(path: Path, frames: list[int]) -> Iterator[NDArray[Any]]:
     dataset = pydicom.dcmread(path, force=True)
     if not dataset.file_meta.get("TransferSyntaxUID"):
         implicit, little_endian = dataset.original_encoding
@@ -60,7 +60,7 @@ def _frames(path: Path, frames: list[int]) -> Iterator[NDArray[Any]]:
         if dataset.file_meta.TransferSyntaxUID.is_compressed:
             array = _decompress(dataset, frame)
         else:
-            array = pixels.pixel_array(dataset, index=frame, raw=True)
+            array = pixel_array(dataset, index=frame, raw=True)
         if array.shape != (dataset.Rows, dataset.Columns):
             raise ValueError(f"they are {array.shape}, not the header's rows and columns")
         yield array.astype(array.dtype.newbyteorder("="), copy=False)

@@ -91,7 +91,7 @@ def _series(dataset: Dataset) -> Series:
     def text(keyword: str) -> str:
         return str(dataset.get(keyword) or "").strip()
 
-    number = _Tags(dataset).number("SeriesNumber")
+    number = Tags(dataset).number("SeriesNumber")
     return Series(
         uid=text("SeriesInstanceUID"),
         number=None if number is None else int(number),
@@ -102,7 +102,7 @@ def _series(dataset: Dataset) -> Series:
     )
 
 
-class _Tags:
+class Tags:
     """Looks a tag up in a frame's own functional groups, then the shared ones, then the file."""
 
     def __init__(self, dataset: Dataset, frame: int | None = None) -> None:
@@ -136,7 +136,7 @@ class _Tags:
         return numbers
 
     def number(self, *keywords: str) -> float | None:
-        """Return the first of these tags that is a number. They order or label, and do not place."""
+        """Return the first of these tags that is a number. A malformed one is passed over."""
         for keyword in keywords:
             try:
                 if found := self.numbers(keyword, 1):
@@ -162,7 +162,7 @@ def _with_slices(image: ImageFile, dataset: Dataset, pixel_kind: str) -> ImageFi
 
     warnings = {MONOCHROME1} if photometric == "MONOCHROME1" else set()
     slices = [
-        _slice(image, _Tags(dataset, frame if enhanced else None), frame, stored_type, warnings)
+        _slice(image, Tags(dataset, frame if enhanced else None), frame, stored_type, warnings)
         for frame in range(frames)
     ]
     kind = "DICOM, enhanced" if enhanced else "DICOM" if image.placed else "DICOM, one image"
@@ -171,7 +171,7 @@ def _with_slices(image: ImageFile, dataset: Dataset, pixel_kind: str) -> ImageFi
     return replace(image, kind=kind, slices=tuple(slices), warnings=tuple(sorted(warnings)))
 
 
-def _slice(image: ImageFile, tags: _Tags, frame: int, stored: str, warnings: set[str]) -> Slice:
+def _slice(image: ImageFile, tags: Tags, frame: int, stored: str, warnings: set[str]) -> Slice:
     spacing = tags.numbers("PixelSpacing", 2)
     if image.placed:
         position = tags.numbers("ImagePositionPatient", 3)

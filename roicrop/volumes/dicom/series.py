@@ -17,6 +17,7 @@ from roicrop.volumes.volume import Header, make_slab
 from roicrop.volumes.workers import Workers
 
 ONE_SLICE = "the volume is a single slice; to read a whole series, give its folder"
+JOINED = "several folders hold this series; they were read as one, and copies count once"
 
 _FILES_AT_ONCE = 4
 
@@ -72,6 +73,8 @@ def open_series(where: Path, files: list[ImageFile], workers: Workers) -> DicomV
     warnings += tuple(sorted({warning for file in files for warning in file.warnings}))
     if len(stack) == 1 and not unplaced:
         warnings += (ONE_SLICE,)
+    if len({file.path.parent for file in files}) > 1:
+        warnings += (JOINED,)
     header = Header(
         kind=files[0].kind,
         grid=grid,

@@ -158,7 +158,7 @@ def _strayest(stack: list[list[Slice]], offsets: Floats) -> Slice:
         per_mm = np.median(np.diff(offsets[:, 0], axis=0) / np.diff(heights)[:, None], axis=0)
         residual = offsets - heights[:, None, None] * per_mm
     distance = np.linalg.norm(residual - np.median(residual, axis=(0, 1)), axis=2)
-    position, channel = divmod(int(distance.argmax()), distance.shape[1])
+    position, channel = divmod(int(distance.argmax()), len(stack[0]))
     return stack[position][channel]
 
 

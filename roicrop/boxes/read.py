@@ -1,0 +1,157 @@
+"""BOXES as one table: finding the box files, and pairing each with its volume."""
+
+import re
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+from roicrop.boxes.options import BoxOptions
+from roicrop.boxes.recognize import BoxFile, read_box_file
+from roicrop.boxes.table import BoxTable, concatenate
+from roicrop.errors import BoxFileError, VolumeError, reason
+from roicrop.volumes.catalog import Catalog, MissingVolumeError
+from roicrop.volumes.kinds import Kind, named_kind, stem, volume_suffix
+from roicrop.volumes.lookup import subject
+from roicrop.volumes.volume import Header
+from roicrop.volumes.walk import expand, files_under, is_dicom_file
+
+_SUFFIX = re.compile(
+    r"(\.mrk)?\.(csv|tsv|txt|xlsx|json|jsonl|ndjson|fcsv|pkl)(\.gz)?$", re.IGNORECASE
+)
+
+
+@dataclass(frozen=True)
+class _Found:
+    path: Path
+    # What its volume may be called, the likeliest first; nothing if it is the only box file.
+    names: tuple[str, ...]
+    # False for a file that merely lies in the folder, and may be a README.
+    asked_for: bool
+
+
+def read_boxes(boxes: str, options: BoxOptions, catalog: Catalog, *, jobs: int) -> BoxTable:
+    found = _find(boxes)
+    lock = threading.Lock()
+
+    def read(item: _Found) -> BoxTable | BoxFileError | None:
+        return _read(item, options, catalog, lock)
+
+    # Masks are whole volumes, so each thread may hold one.
+    pool = ThreadPoolExecutor(min(jobs, 4))
+    try:
+        results = list(pool.map(read, found)) if len(found) > 1 else [read(found[0])]
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+    tables = [result for result in results if isinstance(result, BoxTable)]
+    strays = [result for result in results if isinstance(result, BoxFileError)]
+    if not tables:
+        raise strays[0] if strays else BoxFileError(f"{boxes} holds no box file.", _FORMATS)
+    table = concatenate(tables)
+    table.warnings += [f"passed over, as it names no volume: {error.message}" for error in strays]
+    return table
+
+
+_FORMATS = "Give a table, JSON, 3D Slicer markups, a label map, or a DICOM SEG or RTSTRUCT."
+
+
+def _bare(name: str) -> str:
+    return _SUFFIX.sub("", stem(name))
+
+
+def _is_box_file(path: Path) -> bool:
+    if volume_suffix(path.name).startswith(".img"):  # its header stands for it
+        return False
+    return bool(_SUFFIX.search(path.name) or named_kind(path.name)) or is_dicom_file(path)
+
+
+def _find(boxes: str) -> list[_Found]:
+    roots = expand(boxes)
+    if not roots:
+        raise BoxFileError(f"{boxes} does not exist, or matches nothing.", _FORMATS)
+    if len(roots) == 1 and roots[0][1] is None and not roots[0][0].is_dir():
+        return [_Found(roots[0][0], (), asked_for=True)]
+
+    found = []
+    for root, pattern_id in roots:
+        for path in filter(_is_box_file, files_under(root)) if root.is_dir() else [root]:
+            folders = path.relative_to(root).parts[:-1] if path != root else ()
+            name = _bare(path.name)
+            # In `case_7/seg.nii.gz` the folder names the subject, and in `train/case_7.csv` not.
+            in_folder = [f"{folders[-1]}/{name}", name, folders[-1]] if folders else [name]
+            names = [_bare(pattern_id)] if pattern_id else in_folder
+            found.append(_Found(path, tuple(names), asked_for=path == root))
+    if not found:
+        raise BoxFileError(f"{boxes} holds no box file.", _FORMATS)
+    return found
+
+
+class _Pairing:
+    """Works out which volume a box file belongs to, for rows that do not say."""
+
+    def __init__(self, item: _Found, catalog: Catalog, lock: threading.Lock, alone: bool) -> None:
+        self._item, self._catalog, self._lock = item, catalog, lock
+        self._alone = alone
+        self.series_uids: tuple[str, ...] = ()
+
+    def _answers(self, name: str) -> bool:
+        try:
+            self._catalog.resolve(name, paired=True)
+        except VolumeError as error:
+            return not isinstance(error, MissingVolumeError)
+        return True
+
+    def reference(self) -> tuple[str, bool]:
+        """Return what to call the volume, and whether anything answers to that."""
+        with self._lock:
+            names = self._item.names or (_bare(self._item.path.name),)
+            for uid in filter(self._answers, self.series_uids):
+                return uid, True
+            if self._alone and not self._catalog.has_several_places:
+                # A converted copy of a series has no UID to contradict the file.
+                source = self._catalog.resolve("")
+                series = self._catalog.series_of(source) if self.series_uids else None
+                return (self.series_uids[0], False) if series and series.uid else ("", True)
+            for name in filter(self._answers, names):
+                return name, True
+            return (*self.series_uids, subject(names[-1]))[0], False
+
+    def header(self) -> Header:
+        reference, _ = self.reference()
+        with self._lock:
+            source = self._catalog.resolve(reference, paired=True)
+        return self._catalog.open(source).header
+
+
+def _read(
+    item: _Found, options: BoxOptions, catalog: Catalog, lock: threading.Lock
+) -> BoxTable | BoxFileError | None:
+    """Return the file's boxes; or, for a stray file, why it has none."""
+    pairing = _Pairing(item, catalog, lock, alone=not item.names)
+
+    def own_volume(series_uids: tuple[str, ...] = ()) -> Header:
+        pairing.series_uids = series_uids
+        return pairing.header()
+
+    try:
+        try:
+            table = read_box_file(BoxFile(item.path, options, catalog.workers, own_volume))
+        except VolumeError as error:
+            raise BoxFileError(error.message, error.hint) from error
+        except OSError as error:
+            raise BoxFileError(f"{item.path} cannot be read: {reason(error)}.") from error
+    except BoxFileError as error:
+        scan = named_kind(item.path.name) not in (None, Kind.DICOM)
+        if item.asked_for or scan or pairing.reference()[1]:
+            raise
+        return error
+    if table is None:
+        if item.asked_for:
+            raise BoxFileError(f"{item.path} is DICOM, but not a SEG or an RTSTRUCT.", _FORMATS)
+        return None
+    if (table.volume == "").all():
+        reference, answers = pairing.reference()
+        # A lone table that names no volume is a mistake, not a file for a volume that is absent.
+        if answers or item.names or pairing.series_uids:
+            table.volume[:], table.paired[:] = reference, True
+    return table
