@@ -1,0 +1,116 @@
+"""Matching rows to volumes, and giving each box its id."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+
+from roicrop.boxes.table import BoxTable, Shape, Texts, blank_texts, empty_table, texts
+from roicrop.errors import VolumeError
+from roicrop.geometry.arrays import Ints
+from roicrop.names import distinct, safe_name
+from roicrop.volumes.catalog import Catalog, MissingVolumeError, Source
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    """The rows that are to be cut from one volume."""
+
+    source: Source
+    rows: Ints
+    reference: str  # how the first of them names it
+
+
+@dataclass(frozen=True, eq=False)
+class Matches:
+    """`groups` hold every row that has not already failed or been skipped."""
+
+    table: BoxTable
+    ids: Texts
+    volume_names: Texts
+    skipped: Texts  # the reason, for rows that are
+    groups: list[Group]
+    filtered: int  # rows that a filter dropped from the table
+
+
+def whole_volumes(catalog: Catalog) -> tuple[BoxTable, list[Source]]:
+    sources = catalog.sources()
+    table = empty_table(None, np.zeros(len(sources), np.int64))
+    table.shape[:] = Shape.WHOLE
+    table.reading = "no box file, so each volume is one box"
+    return table, sources
+
+
+def match(
+    table: BoxTable, catalog: Catalog, *, skip_missing: bool, sources: list[Source] | None = None
+) -> Matches:
+    """`sources` gives each row's volume where that is known already."""
+    skipped = blank_texts(len(table))
+    skipped[(table.shape == Shape.NONE) & (table.fault == "")] = "The row has no coordinates."
+    found: list[Source | str]
+    if sources is None:
+        found, owner = _resolve(table, catalog, skipped, skip_missing)
+    else:
+        found, owner = list(sources), np.arange(len(table))
+
+    names = [item.name if isinstance(item, Source) else item for item in found]
+    ids = _ids(table, names, owner)
+    kept = table.kept
+    filtered = int((~kept).sum())
+    if filtered:
+        table, ids, skipped, owner = table.take(kept), ids[kept], skipped[kept], owner[kept]
+
+    rows_of = defaultdict(list)
+    ready = np.flatnonzero((table.fault == "") & (skipped == ""))
+    ready = ready[np.argsort(owner[ready], kind="stable")]
+    for rows in np.split(ready, np.flatnonzero(np.diff(owner[ready])) + 1):
+        if len(rows) and isinstance(source := found[owner[rows[0]]], Source):
+            rows_of[source].append(rows)
+    groups = [
+        Group(source, np.sort(np.concatenate(parts)), table.volume[parts[0][0]])
+        for source, parts in rows_of.items()
+    ]
+    return Matches(table, ids, texts(names)[owner], skipped, groups, filtered)
+
+
+def _resolve(
+    table: BoxTable, catalog: Catalog, skipped: Texts, skip_missing: bool
+) -> tuple[list[Source | str], Ints]:
+    """Return what each distinct reference names (itself, if nothing), and each row's among them."""
+    references: dict[tuple[str, bool], int] = {}
+    pairs = zip(table.volume, table.paired.tolist(), strict=True)
+    owner = np.fromiter((references.setdefault(p, len(references)) for p in pairs), np.int64)
+
+    found: list[Source | str] = []
+    faults, reasons = [""] * len(references), [""] * len(references)
+    for number, (reference, paired) in enumerate(references):
+        try:
+            found.append(catalog.resolve(reference, paired=paired))
+        except VolumeError as error:
+            found.append(reference)
+            if not isinstance(error, MissingVolumeError):
+                faults[number] = str(error)
+            elif skip_missing:
+                reasons[number] = error.message
+            else:
+                nearest = catalog.nearest(reference) if error.hint is None else None
+                faults[number] = str(error) + (f" The nearest is {nearest!r}." if nearest else "")
+                faults[number] += " Pass --skip-missing to skip such rows."
+    open_rows = (table.fault == "") & (skipped == "")
+    table.fault[open_rows] = texts(faults)[owner[open_rows]]
+    skipped[open_rows] = texts(reasons)[owner[open_rows]]
+    return found, owner
+
+
+def _ids(table: BoxTable, volume_names: list[str], owner: Ints) -> Texts:
+    stems = [safe_name(name.rpartition("/")[2] or "box") for name in volume_names]
+    counts: Counter[str] = Counter()
+    ids = []
+    for own, volume in zip(table.id, owner.tolist(), strict=True):
+        counts[stem := stems[volume]] += 1
+        ids.append(safe_name(own) if own else f"{stem}_{counts[stem]:04d}")
+    final = texts(distinct(ids))
+    for row in np.flatnonzero((table.id != "") & (final != table.id)).tolist():
+        note = f"its id, {table.id[row][:200]!r}, was changed to be a safe and unique file name"
+        table.warning[row] = "; ".join(filter(None, [table.warning[row], note]))
+    return final

@@ -1,0 +1,215 @@
+"""From a row's numbers, in any space, to a box in the patient."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from roicrop.boxes.table import BoxTable, Shape, Space
+from roicrop.geometry.arrays import Bools, Floats
+from roicrop.geometry.axes import PERPENDICULAR, RAS_TO_LPS, nearest_rotation, skew
+from roicrop.geometry.grid import Grid, transform
+from roicrop.geometry.overlap import fraction_within
+from roicrop.planning.options import PatchOptions, SliceOrder
+from roicrop.volumes.volume import Header
+
+# A box this many times its volume's extent is in the wrong unit.
+_MAX_EXTENT_RATIO = 100
+# Three decimals of a true rotation stay within this.
+_ROTATION_TOLERANCE = 2e-3
+_MIN_EXTENT_MM = 1e-6
+_FAR = 1e12
+
+_NEGATE_XY = np.diag(RAS_TO_LPS)[:3]
+
+
+@dataclass(frozen=True, eq=False)
+class Placed:
+    """Boxes in LPS mm. Rows that failed hold harmless numbers."""
+
+    center_mm: Floats  # (N, 3)
+    edges_mm: Floats  # (N, 3, 3), an edge in each column; zero for a point without a size
+    axes: Floats  # (N, 3, 3): the box's own directions, which are perpendicular
+    # Spheres and points, which have no axes of their own, and their size along a patch's.
+    round: Bools
+    round_size_mm: Floats
+    flat: Bools
+    rotated: Bools
+    in_voxels: Bools
+
+
+def place(rows: BoxTable, header: Header, options: PatchOptions, name: str) -> Placed:
+    """Place the rows of one volume, and mark in `rows` those that fail. `name` is the volume's."""
+    grid = header.grid
+    whole = rows.shape == Shape.WHOLE
+    round_ = np.isin(rows.shape, (Shape.SPHERE, Shape.POINT))
+    in_voxels = np.isin(rows.space, (Space.VOXEL, Space.NORMALIZED)) | whole
+    flat = rows.flat | (whole & (grid.shape[2] == 1))
+    _check_numbers(rows, header, in_voxels, name)
+    sound = (rows.fault == "")[:, None]
+    center, size = np.where(sound, rows.center, 0), np.where(sound, np.abs(rows.size), 1)
+
+    low, high = _index_bounds(rows, center, size, grid, round_, flat)
+    _order_slices(rows, header, low, high, (in_voxels | flat) & ~whole, options.slice_order, name)
+    low, high = grid.coordinates(low), grid.coordinates(high)
+    center_mm = transform(grid.voxel_to_world, (low + high) / 2)
+    edges_mm = grid.voxel_to_world[:3, :3] * (high - low)[:, None, :]
+    thickness_mm = grid.spacing_mm[2]
+    axes = np.tile(grid.axes, (len(rows), 1, 1))
+
+    in_mm = ~in_voxels
+    signs = np.where((rows.space == Space.RAS)[:, None], _NEGATE_XY, 1)
+    stated = center * signs
+    stated[flat, 2] = center_mm[flat, 2]
+    center_mm[in_mm] = stated[in_mm]
+    axes[in_mm & ~round_] = np.eye(3)
+    rotated = (rows.shape == Shape.ROTATED) & (rows.fault == "")
+    if rows.axes is not None:
+        axes[rotated] = signs[rotated, :, None] * nearest_rotation(rows.axes[rotated])
+
+    if options.box_size:
+        size[rows.shape == Shape.POINT] = (*options.box_size, 0)[:3]
+    size[flat, 2] = thickness_mm
+    edges_mm[in_mm | round_] = (axes * size[:, None, :])[in_mm | round_]
+    edges_mm[flat, :, 2] = axes[flat, :, 2] * thickness_mm
+
+    placed = Placed(center_mm, edges_mm, axes, round_, size, flat, rotated, in_voxels)
+    _check_fit(rows, placed, grid, name)
+    return placed
+
+
+def _check_numbers(rows: BoxTable, header: Header, in_voxels: Bools, name: str) -> None:
+    grid = header.grid
+    rows.fail(
+        (rows.space == Space.UNSTATED) & ~in_voxels,
+        "The row states no space. Fill it in, or pass --space.",
+    )
+    rows.fail(
+        ~in_voxels & (not header.oriented),
+        f"{name} states no orientation, so mm cannot be placed in it. Give the box in voxels.",
+    )
+    rows.fail(
+        ~(np.abs(np.hstack([rows.center, rows.size])) < _FAR).all(axis=1),
+        f"The box's numbers are over {_MAX_EXTENT_RATIO} times the extent of {name}.",
+    )
+
+    sides = np.where(rows.flat[:, None] & np.array([False, False, True]), 1, rows.size)
+    corners = rows.shape == Shape.CORNERS
+    for axis, letter in enumerate("xyz"):
+        rows.fail(
+            corners & in_voxels & (sides[:, axis] < 0),
+            f"{letter}2 is less than {letter}1. Check the order of the columns, and that they "
+            "hold two corners and not a corner and a size.",
+        )
+    sized = ~np.isin(rows.shape, (Shape.POINT, Shape.WHOLE))
+    least = np.where(corners[:, None], np.abs(sides), sides).min(axis=1)
+    hint = " If its last voxel counts too, pass --inclusive-end."
+    rows.fail(corners & (rows.space == Space.VOXEL) & (least == 0), f"The box has no extent.{hint}")
+    rows.fail(sized & (least < _MIN_EXTENT_MM), "The box has no extent: a side is 0 or less.")
+
+    if rows.axes is not None:
+        rotated = rows.shape == Shape.ROTATED
+        rows.fail(rotated & in_voxels, "A rotated box must be in mm: its space must be lps or ras.")
+        with np.errstate(all="ignore"):
+            crooked = ~(skew(rows.axes) <= _ROTATION_TOLERANCE)
+        rows.fail(rotated & crooked, "Its rotation's columns are not perpendicular unit vectors.")
+
+    unnumbered = np.isnan(rows.slice)
+    rows.fail(
+        rows.flat & unnumbered & (grid.shape[2] > 1),
+        f"The box is 2D and names no slice, but {name} has {grid.shape[2]}. "
+        "Add a slice or z column, or name it with --columns.",
+    )
+    rows.fail(~unnumbered & (rows.slice != np.rint(rows.slice)), "Its slice is not a whole number.")
+    rows.fail(
+        rows.flat & ~in_voxels & (np.abs(grid.axes[:2, 2]).max() > PERPENDICULAR),
+        f"x and y in mm do not place a 2D box on the slices of {name}, which are not axial. "
+        "Give it in voxels.",
+    )
+
+
+def _index_bounds(
+    rows: BoxTable, center: Floats, size: Floats, grid: Grid, round_: Bools, flat: Bools
+) -> tuple[Floats, Floats]:
+    """Return each row's low and high voxel indices, as if all were in voxels or fractions."""
+    shape = np.array(grid.shape)
+    fractions = (rows.space == Space.NORMALIZED)[:, None]
+    scale = np.where(fractions, shape, 1)
+    is_index = round_[:, None] & ~fractions
+    middle = center * scale - np.where(is_index, 0, 0.5)
+    half = np.where(round_[:, None], 0, size * scale / 2)
+    whole = rows.shape == Shape.WHOLE
+    middle[whole], half[whole] = (shape - 1) / 2, shape / 2
+    middle[flat, 2] = np.clip(np.nan_to_num(rows.slice[flat]), -_FAR, _FAR)
+    half[flat, 2] = 0
+    return middle - half, middle + half
+
+
+def _order_slices(
+    rows: BoxTable,
+    header: Header,
+    low: Floats,
+    high: Floats,
+    counted: Bools,
+    order: SliceOrder | None,
+    name: str,
+) -> None:
+    """Turn slices that count by InstanceNumber into slices by position, in place."""
+    counted = counted & rows.order_unstated
+    slices, depth = header.instance_order, header.grid.shape[2]
+    if order is SliceOrder.POSITION or (slices is not None and (np.diff(slices) == 1).all()):
+        return
+    if slices is None:
+        if order is SliceOrder.INSTANCE:
+            rows.fail(counted, f"{name} has no InstanceNumbers for --slice-order to count by.")
+    elif order is None:
+        rows.fail(
+            counted,
+            f"The slices of {name} have InstanceNumbers in another order than their positions, so "
+            "z could mean either. Pass --slice-order position (as SimpleITK counts) or "
+            "--slice-order instance (as most viewers do).",
+        )
+    elif np.array_equal(slices, np.arange(depth)[::-1]):
+        low[counted, 2], high[counted, 2] = (
+            depth - 1 - high[counted, 2],
+            depth - 1 - low[counted, 2],
+        )
+    else:
+        for row in np.flatnonzero(counted).tolist():
+            ends = np.clip(np.rint([low[row, 2] + 1e-6, high[row, 2] - 1e-6]), 0, depth - 1)
+            first, last = sorted(ends.astype(int))
+            steps = set(np.diff(slices[first : last + 1]).tolist())
+            if steps - {1} and steps - {-1}:
+                rows.fail(row, f"By InstanceNumber, its slices are not neighbours in {name}.")
+            sign = -1 if steps == {-1} else 1
+            moved = [slices[first] + sign * (end[row, 2] - first) for end in (low, high)]
+            low[row, 2], high[row, 2] = sorted(moved)
+
+
+def _check_fit(rows: BoxTable, placed: Placed, grid: Grid, name: str) -> None:
+    center = transform(grid.world_to_voxel, placed.center_mm)
+    edges = grid.world_to_voxel[:3, :3] @ placed.edges_mm
+    edges[placed.flat, :, 2] = 0
+    low, high = grid.faces
+    reach = np.abs(edges).sum(axis=2) / 2
+
+    extent_mm = (high - low) * grid.spacing_mm
+    allowed_mm = np.where(np.array(grid.shape) == 1, extent_mm.max(), extent_mm) * _MAX_EXTENT_RATIO
+    rows.fail(
+        (2 * reach * grid.spacing_mm > allowed_mm).any(axis=1),
+        f"The box is over {_MAX_EXTENT_RATIO} times the extent of {name}. Check its unit.",
+    )
+
+    outside = np.flatnonzero((fraction_within(center, edges, low, high) == 0) & (rows.fault == ""))
+    gap = np.maximum(np.maximum(low - center - reach, center - reach - high), 0)[outside]
+    distance_mm = np.linalg.norm(gap * grid.spacing_mm, axis=1)
+    mirrored = transform(grid.world_to_voxel, placed.center_mm[outside] * _NEGATE_XY)
+    fits_mirrored = ((mirrored >= low) & (mirrored <= high)).all(axis=1) & ~placed.in_voxels[
+        outside
+    ]
+    for row, distance, fits in zip(outside.tolist(), distance_mm, fits_mirrored, strict=True):
+        fault = f"The box lies {f'{distance:,.0f} mm' if distance >= 1 else 'just'} outside {name}."
+        if fits:
+            other = "ras" if rows.space[row] == Space.LPS else "lps"
+            fault += f" It fits if x and y are negated: if the file is in {other.upper()}, "
+            fault += f"pass --space {other}."
+        rows.fault[row] = fault

@@ -1,0 +1,162 @@
+"""The plan of a run before any header is read: its boxes, their ids, and their volumes."""
+
+import math
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+
+from roicrop.boxes.options import SPACES
+from roicrop.boxes.read import read_boxes
+from roicrop.boxes.table import BoxTable, Shape, Space
+from roicrop.errors import BoxFileError, OptionError, VolumeError
+from roicrop.geometry.arrays import Bools
+from roicrop.kernels.batch import Interp
+from roicrop.planning.matching import Group, Matches, match, whole_volumes
+from roicrop.planning.options import MAIN, MASK, MAX_PATCH_VALUES, Fit, Normalize, Options
+from roicrop.planning.placement import place
+from roicrop.volumes.catalog import Catalog, Source
+from roicrop.volumes.workers import Workers
+
+# Enough to tell the spaces apart, and quick on a large data set.
+_VOLUMES_TRIED = 20
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    options: Options
+    matches: Matches
+    catalogs: dict[str, Catalog]  # by image name
+    warnings: list[str]
+    _lock: threading.Lock = field(default_factory=threading.Lock)
+
+    @property
+    def table(self) -> BoxTable:
+        return self.matches.table
+
+    def sources_of(self, group: Group) -> list[Source]:
+        """Return the group's volume, and then its mask and other images."""
+        sources = [group.source]
+        for image in self.options.images[1:]:
+            try:
+                with self._lock:
+                    catalog = self.catalogs[image.name]
+                    sources.append(
+                        catalog.partner(group.source, group.reference, self.catalogs[MAIN])
+                    )
+            except VolumeError as error:
+                option = "--mask" if image.name == MASK else f"--with {image.name}"
+                raise VolumeError(f"{option}: {error.message}", error.hint) from error
+        return sources
+
+
+@contextmanager
+def open_plan(options: Options) -> Iterator[Plan]:
+    """Read the boxes and match them. The plan's volumes can be opened until the block ends."""
+    with Workers(options.jobs) as workers:
+        base = Path(options.boxes).parent if options.boxes else None
+        catalogs = {
+            image.name: Catalog(image.path, workers, series=image.series, base=base)
+            for image in options.images
+        }
+        yield plan_boxes(options, catalogs)
+
+
+def plan_boxes(options: Options, catalogs: dict[str, Catalog]) -> Plan:
+    catalog, sources = catalogs[MAIN], None
+    if options.boxes is None:
+        table, sources = whole_volumes(catalog)
+    else:
+        table = read_boxes(options.boxes, options.reading, catalog, jobs=options.jobs)
+        _require_volume_names(table, catalog)
+    _check_options_fit(table, options)
+    matches = match(table, catalog, skip_missing=options.skip_missing, sources=sources)
+    plan = Plan(options, matches, catalogs, [*table.warnings, *_idle_options(table, options)])
+    _require_space(plan)
+    return plan
+
+
+def _usable(table: BoxTable) -> Bools:
+    usable: Bools = (table.shape != Shape.NONE) & table.kept & (table.fault == "")
+    return usable
+
+
+def _require_volume_names(table: BoxTable, catalog: Catalog) -> None:
+    if _usable(table).any() and (table.volume == "").all() and catalog.has_several_places:
+        raise BoxFileError(
+            f"{table.file[0]} does not say which volume each box is in, and {catalog.volumes} "
+            "holds several.",
+            "Add a volume column, name it with --columns volume=NAME, or give one volume.",
+        )
+
+
+def _check_options_fit(table: BoxTable, options: Options) -> None:
+    """Stop if the options suit no box. Where they suit some, the others fail alone."""
+    patch, usable = options.patch, _usable(table)
+    solid = usable & ~table.flat & (table.shape != Shape.WHOLE)
+    if patch.size and math.prod(patch.size) > MAX_PATCH_VALUES and (usable & ~table.flat).any():
+        raise OptionError(
+            f"--size {','.join(map(str, patch.size))} is past the limit of 2^30 values in a patch.",
+            "Give a smaller size.",
+        )
+    for name, value in patch.pairs().items():
+        if solid.any() and (solid == usable).all():
+            raise OptionError(
+                f"--{name} {value} has two numbers, which suits only 2D boxes.",
+                "Give one or three.",
+            )
+    points = usable & (table.shape == Shape.POINT)
+    if points.any() and not patch.box_size and not (patch.spacing and patch.size):
+        error = OptionError(
+            "Points have no size.",
+            "Give them one with --box-size MM, or fix the patch with --spacing and --size.",
+        )
+        if (points == usable).all():
+            raise error
+        table.fail(points, str(error))
+
+
+def _idle_options(table: BoxTable, options: Options) -> Iterator[str]:
+    patch = options.patch
+    if patch.spacing and patch.fit is Fit.GROW:
+        yield "--fit has no effect with --spacing"
+    if patch.spacing and patch.size and (patch.margin_mm or patch.margin_percent):
+        yield "--margin has no effect where --spacing and --size fix the patch; see --size auto"
+    if patch.box_size and not (table.shape == Shape.POINT).any():
+        yield "--box-size has no effect: no box is a point"
+    if patch.slice_order and not table.order_unstated.any():
+        yield "--slice-order has no effect: it is for the voxel boxes of a plain table"
+    if (patch.samples or 1) > 1 and options.images[0].interp is Interp.NEAREST:
+        yield "--samples has no effect with --interp nearest, which takes one"
+    for image in options.images:
+        if image.normalize is not Normalize.NONE and "int" in image.dtype:
+            yield f"--dtype {image.dtype} rounds away nearly all that --normalize leaves"
+
+
+def _require_space(plan: Plan) -> None:
+    table = plan.table
+    boxes = ~np.isin(table.shape, (Shape.NONE, Shape.WHOLE))
+    if not boxes.any() or (table.space[boxes] != Space.UNSTATED).any():
+        return
+    fits, tried = dict.fromkeys(SPACES, 0), 0
+    for group in plan.matches.groups[:_VOLUMES_TRIED]:
+        try:
+            header = replace(plan.catalogs[MAIN].open(group.source).header, instance_order=None)
+        except VolumeError:
+            continue
+        tried += len(group.rows[:10_000])
+        for name, space in SPACES.items():
+            rows = table.take(group.rows[:10_000])
+            rows.space[:] = space
+            place(rows, header, replace(plan.options.patch, slice_order=None), group.source.name)
+            fits[name] += int((rows.fault == "").sum())
+    counts = ", ".join(f"{count:,} as {name}" for name, count in fits.items())
+    raise BoxFileError(
+        f"{table.file[int(boxes.argmax())]} does not say what space its numbers are in."
+        + (f" Of {tried:,} boxes tried, these would fit: {counts}." if tried else ""),
+        "Pass --space voxel, lps, ras or normalized, or add a space column. "
+        "A box that fits may still be misplaced, so go by the file's source.",
+    )

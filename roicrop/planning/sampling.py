@@ -1,0 +1,77 @@
+"""How a patch's grid falls on one image: the matrix, the samples, and the slices to read."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from roicrop.geometry.arrays import Bools, Floats, Ints
+from roicrop.geometry.grid import Grid
+from roicrop.geometry.overlap import fraction_within
+from roicrop.kernels.batch import SNAP, Interp, slices_read
+from roicrop.planning.patches import Patches
+
+# Keeps a bin of exactly one voxel at one sample, whatever the rounding.
+_SAMPLE_SLACK = 0.001
+_GAP_STEPS = 1.5
+
+# Past these, one patch takes minutes: samples along an axis, and in all for a box at an angle.
+_MAX_SAMPLES_ALONG = 1 << 30
+_MAX_SAMPLES_ROTATED = 1 << 33
+
+
+@dataclass(frozen=True, eq=False)
+class Sampling:
+    patch_to_voxel: Floats  # (N, 4, 4)
+    samples: Ints  # (N, 3)
+    spans: Ints  # (N, 2): the first slice read, and the one after the last
+    inside: Floats  # the share of the patch that lies in the image
+    across_gap: Bools
+    too_costly: Bools
+
+
+def plan_sampling(patches: Patches, grid: Grid, interp: Interp, samples: int | None) -> Sampling:
+    matrices = grid.world_to_voxel @ patches.patch_to_world
+    # A 2D patch has no thickness to sample.
+    matrices[patches.flat, :3, 2] = 0
+    steps, size = matrices[:, :3, :3], patches.size
+
+    counts = np.maximum(np.ceil(np.linalg.norm(steps, axis=1) - _SAMPLE_SLACK), 1)
+    if interp is Interp.NEAREST:
+        counts[:] = 1
+    elif samples is not None:
+        counts[:] = samples
+        counts[patches.flat, 2] = 1
+
+    edges = steps * size[:, None, :]
+    center = matrices[:, :3, 3] + (edges - steps).sum(axis=2) / 2
+    length = np.abs(edges).sum(axis=2)
+    aligned = (length - np.abs(edges).max(axis=2)).sum(axis=1) < SNAP / 4
+    along = counts * size
+    too_costly = (along.max(axis=1) > _MAX_SAMPLES_ALONG) | (
+        (~aligned | (interp is Interp.LABEL)) & (along.prod(axis=1) > _MAX_SAMPLES_ROTATED)
+    )
+    counts[too_costly] = 1
+
+    across_gap = np.zeros(len(size), bool)
+    if (positions := grid.slice_positions) is not None:
+        low, high = center[:, 2] - length[:, 2] / 2, center[:, 2] + length[:, 2] / 2
+        for gap in np.flatnonzero(np.diff(positions) > _GAP_STEPS).tolist():
+            across_gap |= (high > positions[gap] + 0.001) & (low < positions[gap + 1] - 0.001)
+
+    per_voxel = counts.astype(np.int64)
+    spans = slices_read(
+        matrices, size, per_voxel, interp=interp, depth=grid.shape[2], slice_positions=positions
+    )
+    inside = fraction_within(center, edges, *grid.faces)
+    return Sampling(matrices, per_voxel, spans, inside, across_gap, too_costly)
+
+
+def merged_spans(spans: Ints) -> list[range]:
+    """Return the runs of slices that (N, 2) spans cover, ascending."""
+    runs: list[range] = []
+    for start, stop in np.unique(spans, axis=0).tolist():
+        if runs and start <= runs[-1].stop:
+            runs[-1] = range(runs[-1].start, max(stop, runs[-1].stop))
+        else:
+            runs.append(range(start, stop))
+    return runs

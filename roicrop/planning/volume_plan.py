@@ -1,0 +1,170 @@
+"""The plan for one volume: its images' headers, and a patch grid for each of its rows."""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from roicrop.boxes.table import BoxTable
+from roicrop.errors import VolumeError
+from roicrop.geometry.arrays import Bools, Ints
+from roicrop.geometry.axes import code_of_axes
+from roicrop.planning.matching import Group
+from roicrop.planning.options import MAIN, MASK, MAX_PATCH_VALUES, ImageOptions, PatchOptions
+from roicrop.planning.patches import Patches, plan_patches
+from roicrop.planning.placement import Placed, place
+from roicrop.planning.plan import Plan
+from roicrop.planning.sampling import merged_spans, plan_sampling
+from roicrop.volumes.catalog import MissingVolumeError, Source
+from roicrop.volumes.volume import Volume
+
+RESAMPLED = "the volume is sheared or has uneven slices, so its voxels were resampled, not copied"
+ACROSS_GAP = "the patch spans a gap between slices of over 1.5 times the usual step"
+ROTATION_DROPPED = "--spacing native keeps the volume's grid, so the patch is not rotated"
+
+# Bounds the planner's temporary arrays.
+_ROWS_AT_ONCE = 1 << 14
+
+
+@dataclass(eq=False)
+class Image:
+    """The main image, the mask or another image of one volume, opened."""
+
+    options: ImageOptions
+    source: Source
+    volume: Volume
+    channels: range
+    spans: list[range] = field(default_factory=list)
+    reaches_outside: bool = False
+
+    @property
+    def label(self) -> str:
+        """What a message calls it."""
+        return {MAIN: "the volume", MASK: "the mask"}.get(self.options.name, self.options.name)
+
+    @property
+    def slab_bytes(self) -> int:
+        header = self.volume.header
+        slices = sum(map(len, self.spans)) * len(self.channels)
+        return slices * math.prod(header.grid.shape[:2]) * header.stored_type.itemsize
+
+
+@dataclass(eq=False)
+class VolumePlan:
+    """`rows` are those that can be cut, and `patches` and `warnings` follow their order."""
+
+    group: Group
+    images: list[Image]
+    rows: Ints
+    patches: Patches
+    warnings: dict[str, Bools]
+    faults: dict[int, str]
+    orientation: str  # the code nearest the volume's own axes
+
+
+def plan_volume(plan: Plan, group: Group) -> VolumePlan:
+    """Read the headers and plan the rows. Raises VolumeError if they all fail for one reason."""
+    images = [
+        _open(plan, options, source)
+        for options, source in zip(plan.options.images, plan.sources_of(group), strict=True)
+    ]
+    parts = []
+    faults: dict[int, str] = {}
+    for start in range(0, len(group.rows), _ROWS_AT_ONCE):
+        numbers = group.rows[start : start + _ROWS_AT_ONCE]
+        rows = plan.table.take(numbers)
+        patches, warnings = _plan_rows(rows, images, plan.options.patch)
+        ok = rows.fault == ""
+        faults |= zip(numbers[~ok].tolist(), rows.fault[~ok].tolist(), strict=True)
+        parts.append((numbers[ok], patches.take(ok), {k: v[ok] for k, v in warnings.items()}))
+
+    row_parts, patch_parts, warning_parts = zip(*parts, strict=True)
+    columns = zip(*(vars(part).values() for part in patch_parts), strict=True)
+    return VolumePlan(
+        group,
+        images,
+        np.concatenate(row_parts),
+        Patches(*map(np.concatenate, columns)),
+        {text: np.concatenate([part[text] for part in warning_parts]) for text in warning_parts[0]},
+        faults,
+        code_of_axes(images[0].volume.header.grid.axes),
+    )
+
+
+def _open(plan: Plan, options: ImageOptions, source: Source) -> Image:
+    try:
+        volume = plan.catalogs[options.name].open(source)
+    except MissingVolumeError as error:
+        if options.name == MAIN:
+            raise
+        raise VolumeError(error.message, error.hint) from error
+    count = volume.header.channels
+    if options.channel is None:
+        return Image(options, source, volume, range(count))
+    if options.channel >= count:
+        raise VolumeError(
+            f"{source.path} has no channel {options.channel}: its last is {count - 1}.",
+            "--channel counts from 0.",
+        )
+    return Image(options, source, volume, range(options.channel, options.channel + 1))
+
+
+def _plan_rows(
+    rows: BoxTable, images: list[Image], options: PatchOptions
+) -> tuple[Patches, dict[str, Bools]]:
+    main = images[0].volume.header
+    boxes = place(rows, main, options, images[0].source.name)
+    patches = plan_patches(rows, boxes, main.grid, options)
+    warnings = _box_warnings(boxes, images[0], options)
+
+    for name, value in options.pairs().items():
+        rows.fail(~boxes.flat, f"--{name} {value} has two numbers, which suits only 2D boxes.")
+    most_channels = max(len(image.channels) for image in images)
+    rows.fail(
+        patches.size.prod(axis=1) > MAX_PATCH_VALUES // most_channels,
+        f"Its {most_channels} channels would hold over 2^30 values. Pick one with --channel.",
+    )
+    samplings = [
+        plan_sampling(patches, image.volume.header.grid, image.options.interp, options.samples)
+        for image in images
+    ]
+    for sampling in samplings:
+        rows.fail(
+            sampling.too_costly,
+            "Its patch would take billions of samples. Check its size, or pass --samples 1.",
+        )
+    ok = rows.fault == ""
+    everywhere = np.ones(len(rows), bool)
+    for image, sampling in zip(images, samplings, strict=True):
+        header = image.volume.header
+        known = np.array([[span.start, span.stop] for span in image.spans], np.int64).reshape(-1, 2)
+        image.spans = merged_spans(np.vstack([known, sampling.spans[ok]]))
+        image.reaches_outside |= bool((sampling.inside[ok] < 1).any())
+
+        prefix = "" if image is images[0] else f"{image.label}: "
+        warnings |= {prefix + text: everywhere for text in header.warnings}
+        warnings[prefix + ACROSS_GAP] = sampling.across_gap
+        if prefix:
+            warnings[f"{prefix}the patch lies wholly outside it"] = sampling.inside == 0
+            frames = {main.frame_of_reference, header.frame_of_reference}
+            if len(frames) == 2 and all(frames):
+                text = "it does not share the volume's frame of reference, so may not line up"
+                warnings[prefix + text] = everywhere
+            if header.oriented != main.oriented:
+                rows.fail(
+                    everywhere,
+                    f"Of {images[0].source.path} and {image.source.path}, only one states an "
+                    "orientation, so they cannot be lined up. Copy its header to the other.",
+                )
+    return patches, warnings
+
+
+def _box_warnings(boxes: Placed, main: Image, options: PatchOptions) -> dict[str, Bools]:
+    grid = main.volume.header.grid
+    irregular = grid.is_sheared or grid.slice_positions is not None
+    native = options.spacing == "native"
+    expects_copies = (boxes.in_voxels & ~boxes.round) | native
+    return {
+        RESAMPLED: expects_copies & ~boxes.flat & irregular,
+        ROTATION_DROPPED: boxes.rotated & native,
+    }
