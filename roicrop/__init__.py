@@ -13,6 +13,7 @@ __path__ = pkgutil.extend_path(__path__, __name__)
 from roicrop.errors import BoxFileError, OptionError, OutputError, RoicropError, VolumeError
 
 if TYPE_CHECKING:
+    from roicrop.output.dataset import PatchDataset
     from roicrop.output.manifest import read_manifest
     from roicrop.pipeline.api import crop, iter_patches
 
@@ -21,6 +22,7 @@ __all__ = [
     "BoxFileError",
     "OptionError",
     "OutputError",
+    "PatchDataset",
     "RoicropError",
     "VolumeError",
     "crop",
@@ -30,6 +32,7 @@ __all__ = [
 
 # Loaded on first use, so that `roicrop --help` imports no imaging library.
 _LAZY = {
+    "PatchDataset": "roicrop.output.dataset",
     "crop": "roicrop.pipeline.api",
     "iter_patches": "roicrop.pipeline.api",
     "read_manifest": "roicrop.output.manifest",

@@ -1,0 +1,109 @@
+"""Writing and removing files in the output folder."""
+
+import os
+import re
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from isal import isal_zlib
+
+from roicrop.errors import OutputError, reason
+
+# What a run keeps for itself: leases, journals and unfinished files.
+STATE = ".roicrop"
+
+_OUR_PATH = re.compile(r"(patches|masks|with_\w+)/[^/\\.][^/\\]*/[^/\\.][^/\\]*|shards/[\w-]+\.tar")
+
+# A file's size and CRC-32.
+Checksum = tuple[int, int]
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Turn a full disk or an unwritable folder into an OutputError."""
+    try:
+        yield
+    except OSError as error:
+        raise OutputError(
+            f"{path} cannot be written: {reason(error)}.",
+            "Make room or allow writing there, or choose another folder. The same command resumes.",
+        ) from error
+
+
+def unfinished(path: Path) -> Path:
+    return path.with_name(f".{path.name}.part")
+
+
+@contextmanager
+def whole_file(path: Path, temporary: Path | None = None) -> Iterator[Path]:
+    """Yield a temporary path, and give the file its name only once the block has written it."""
+    temporary = temporary or unfinished(path)
+    with writing(path):
+        try:
+            yield temporary
+            temporary.replace(path)
+        except BaseException:
+            with suppress(OSError):
+                temporary.unlink()
+            raise
+
+
+def scratch_path(out: Path) -> Path:
+    """Return a path that no other shard uses."""
+    return out / STATE / f"{uuid.uuid4().hex}.part"
+
+
+def create_once(path: Path, text: str, scratch: Path) -> bool:
+    """Create a whole file unless it exists, in a way that holds on network file systems."""
+    try:
+        scratch.write_text(text)
+        try:
+            os.link(scratch, path)
+        except FileExistsError:
+            raise
+        except OSError:  # a file system without hard links
+            with path.open("x") as file:
+                file.write(text)
+    except FileExistsError:
+        return False
+    finally:
+        scratch.unlink(missing_ok=True)
+    return True
+
+
+def write_whole(path: Path, data: bytes) -> Checksum:
+    with whole_file(path) as temporary:
+        temporary.write_bytes(data)
+    return len(data), isal_zlib.crc32(data)
+
+
+def checksum_of(path: Path) -> Checksum | None:
+    size = crc = 0
+    try:
+        with path.open("rb", buffering=0) as file:
+            while block := file.read(1 << 20):
+                size, crc = size + len(block), isal_zlib.crc32(block, crc)
+    except OSError:
+        return None
+    return size, crc
+
+
+def is_ours(relative: str) -> bool:
+    """Whether a path in a manifest or journal has a form that we write. Either may be edited."""
+    return bool(_OUR_PATH.fullmatch(relative)) and "\0" not in relative
+
+
+def remove(out: Path, relative_paths: Iterable[str]) -> None:
+    """Remove files, what is unfinished of them, and the folders that this leaves empty."""
+    folders: set[Path] = set()
+    for relative in filter(is_ours, relative_paths):
+        path = out / relative
+        with writing(path), suppress(IsADirectoryError):
+            unfinished(path).unlink(missing_ok=True)
+            path.unlink(missing_ok=True)
+        folders.update(Path(relative).parents[:-1])
+    for folder in sorted(folders, reverse=True):
+        with suppress(OSError):
+            (out / folder).rmdir()

@@ -1,0 +1,103 @@
+"""Splitting a run into shards of whole volumes."""
+
+import heapq
+import math
+import os
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+from pathlib import Path
+
+from roicrop.errors import OptionError
+from roicrop.planning.matching import Group
+from roicrop.planning.plan import Plan
+
+MAX_SHARDS = 100_000
+
+# The variables that hold a task's index, and its array's first, last and step.
+_ARRAYS = {
+    "SLURM": tuple(f"SLURM_ARRAY_TASK_{part}" for part in ("ID", "MIN", "MAX", "STEP")),
+    "SGE": tuple(f"SGE_TASK_{part}" for part in ("ID", "FIRST", "LAST", "STEPSIZE")),
+    "LSF": ("LSB_JOBINDEX", "", "LSB_JOBINDEX_END", "LSB_JOBINDEX_STEP"),
+    "PBS": ("PBS_ARRAY_INDEX", "", "", ""),
+    "Torque": ("PBS_ARRAYID", "", "", ""),
+}
+
+
+def parse_shard(text: str | None, environment: Mapping[str, str] = os.environ) -> tuple[int, int]:
+    """Return the index and count of "I/N", "auto" or "auto/N"."""
+    if text is None:
+        return 0, 1
+    match = re.fullmatch(r"(\d{1,9})/(\d{1,9})|auto(?:/(\d{1,9}))?", str(text).strip().lower())
+    count = int(match[2] or match[3] or 1) if match else 0
+    if not match or not int(match[1] or 0) < count <= MAX_SHARDS:
+        raise OptionError(
+            f"--shard is {text!r}.", "Give I/N with I from 0 to N-1, as in 0/4; or auto, or auto/N."
+        )
+    if match[1]:
+        return int(match[1]), count
+    return _from_array(environment, count if match[3] else None)
+
+
+def _from_array(environment: Mapping[str, str], count: int | None) -> tuple[int, int]:
+    for scheduler, names in _ARRAYS.items():
+        values = [environment.get(name, "") for name in names]
+        index, first, last, step = (int(value) if value.isdecimal() else None for value in values)
+        if index is None or (scheduler == "LSF" and index == 0):  # LSF's index outside an array
+            continue
+        step = step or 1
+        if count:
+            # Any N indices in a row leave N different remainders.
+            return index // step % count, count
+        if scheduler == "LSF":
+            first = (index - 1) % step + 1
+        if first is not None and last is not None and first <= index <= last:
+            count = (last - first) // step + 1
+            if environment.get("SLURM_ARRAY_TASK_COUNT", str(count)) == str(count):
+                return (index - first) // step, count
+        raise OptionError(
+            f"--shard auto cannot tell the size of this {scheduler} array.",
+            "Give the number of shards too, as in --shard auto/16.",
+        )
+    raise OptionError(
+        "--shard auto finds no SLURM, SGE, PBS or LSF array here.",
+        "Submit the command as an array job, or give --shard I/N.",
+    )
+
+
+def split(plan: Plan, count: int) -> list[list[Group]]:
+    """Deal the volumes out, the heaviest first, each to the shard that has least so far."""
+    groups = plan.matches.groups
+    if count == 1:
+        return [groups]
+    # A patch's byte costs about as much to deflate and write as a volume's to read and inflate.
+    patch_bytes = 4 * math.prod(plan.options.patch.size or (64, 64, 64))
+    together = defaultdict(list)
+    for group in groups:
+        together[group.source.path].append(group)
+    work = {
+        path: _bytes_at(path) + patch_bytes * sum(len(group.rows) for group in same)
+        for path, same in together.items()
+    }
+    loads = [(0, index) for index in range(count)]
+    shards: list[list[Group]] = [[] for _ in range(count)]
+    for path in sorted(work, key=lambda path: -work[path]):
+        load, index = heapq.heappop(loads)
+        shards[index] += together[path]
+        heapq.heappush(loads, (load + work[path], index))
+    return shards
+
+
+def _bytes_at(path: Path) -> int:
+    """Every shard asks this of every volume, so a folder is judged by one of its files."""
+    try:
+        if path.is_dir():
+            files = sorted(path.iterdir())
+            return len(files) * files[len(files) // 2].stat().st_size
+        beside = (path.with_suffix(suffix) for suffix in (".raw", ".zraw", ".img"))
+        data = [
+            file for file in beside if path.suffix in (".mhd", ".nhdr", ".hdr") and file.exists()
+        ]
+        return (data or [path])[0].stat().st_size
+    except (OSError, IndexError):
+        return 0
