@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 import roicrop
+from roicrop_cli import crop, info, merge, status, submit
 
 app = typer.Typer(
     name="roicrop",
@@ -13,6 +14,10 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+
+for _module in (crop, info, submit, status, merge):
+    _name = _module.__name__.rpartition(".")[2]
+    app.command(epilog=_module.EXAMPLES, no_args_is_help=True)(getattr(_module, _name))
 
 
 def _print_version(asked: bool) -> None:

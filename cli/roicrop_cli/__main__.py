@@ -1,0 +1,3 @@
+from roicrop_cli.main import main
+
+main()

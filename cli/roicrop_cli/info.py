@@ -1,0 +1,73 @@
+"""`roicrop info`."""
+
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from roicrop_cli import terminal
+from roicrop_cli.shared_options import VOLUMES, Jobs, Volumes, option
+from roicrop_cli.terminal import printable, say
+
+if TYPE_CHECKING:
+    from roicrop.pipeline.inventory import VolumeInfo
+
+EXAMPLES = terminal.examples("roicrop info sample_data", "roicrop info sample_data/dicom --json")
+
+_HEADINGS = ("volume", "shape", "spacing (mm)", "axes", "type", "format", "series")
+
+
+def info(
+    volumes: Volumes,
+    series: Annotated[
+        str | None, option(VOLUMES, "--series", "SERIES", "Only this UID, number or description.")
+    ] = None,
+    jobs: Jobs = None,
+    as_json: terminal.Json = False,
+    debug: terminal.Debug = False,
+) -> None:
+    """List each volume's shape, spacing, orientation, type and series, and anything odd."""
+    with terminal.reporting(debug=debug):
+        from roicrop.pipeline.inventory import describe_volumes
+        from roicrop.planning.parse import parse_options
+
+        found = describe_volumes(parse_options(volumes, None, {"series": series, "jobs": jobs}))
+        if as_json:
+            terminal.print_json([asdict(volume) for volume in found])
+        else:
+            _print_table([volume for volume in found if not volume.error])
+        for volume in found:
+            if volume.error:
+                say(volume.error, "error")
+    if any(volume.error for volume in found):
+        raise typer.Exit(1)
+
+
+def _cells(volume: "VolumeInfo") -> list[str]:
+    channels = f", {volume.channels} channels" if volume.channels != 1 else ""
+    series = (volume.modality, volume.series_number, volume.series_description)
+    return [
+        volume.volume,
+        "x".join(map(str, volume.shape or ())) + channels,
+        " ".join(f"{mm:.4g}" for mm in volume.spacing_mm or ()),
+        volume.orientation or "none",
+        volume.dtype or "",
+        volume.format or "",
+        " ".join(str(part) for part in series if part not in (None, "")),
+    ]
+
+
+def _print_table(volumes: "list[VolumeInfo]") -> None:
+    """Plain columns that are never cut short or wrapped, so that grep and less work on them."""
+    rows = [[printable(" ".join(cell.split())) for cell in _cells(volume)] for volume in volumes]
+    widths = [max(map(len, column)) for column in zip(_HEADINGS, *rows, strict=True)]
+
+    def line(cells: list[str]) -> str:
+        return "  ".join(map(str.ljust, cells, widths)).rstrip()
+
+    if rows:
+        typer.secho(line(list(_HEADINGS)), bold=True)
+    for volume, row in zip(volumes, rows, strict=True):
+        typer.echo(line(row))
+        for note in volume.notes:
+            typer.secho(f"  note: {note}", fg="yellow")

@@ -1,0 +1,54 @@
+"""`roicrop status`."""
+
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from roicrop_cli import terminal
+from roicrop_cli.terminal import printable
+
+if TYPE_CHECKING:
+    from roicrop.pipeline.status import Status
+
+EXAMPLES = terminal.examples(
+    "roicrop crop sample_data/ct.nii.gz sample_data/boxes.csv -o patches", "roicrop status patches"
+)
+
+Folder = Annotated[str, typer.Argument(metavar="OUT", help="An output folder of crop or submit.")]
+
+
+def status(out: Folder, as_json: terminal.Json = False, debug: terminal.Debug = False) -> None:
+    """Show what is done, failed and missing. Exit 0 only if all is done and merged."""
+    with terminal.reporting(debug=debug):
+        from roicrop.pipeline.api import output_path
+        from roicrop.pipeline.status import status_of
+
+        found = status_of(output_path(out))
+        if as_json:
+            terminal.print_json(asdict(found))
+        else:
+            typer.echo(printable(describe(found)))
+    if found.failed or found.missing or not found.merged:
+        raise typer.Exit(1)
+
+
+def describe(found: "Status") -> str:
+    from roicrop.output.progress import ranges
+
+    lines = [
+        f"Boxes: {found.ok:,} ok, {found.skipped:,} skipped, "
+        f"{found.failed:,} failed, {found.missing:,} missing."
+    ]
+    if not found.merged and not found.shards:
+        return "No shard has started."
+    if not found.merged:
+        lines += [
+            f"Shards {state.replace('_', ' ')}: {ranges(shards)}."
+            for state, shards in found.shards.items()
+            if shards
+        ]
+        finished = not any(s for state, s in found.shards.items() if state != "finished")
+        lines.append("Ready for `roicrop merge`." if finished else "The manifest is not complete.")
+    lines += [f"  {failure['id']}: {failure['message']}" for failure in found.first_failures]
+    return "\n".join(lines)
