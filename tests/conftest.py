@@ -5,6 +5,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from roicrop.kernels import cpu
+from tests.helpers import patches, write_table
 
 settings.register_profile(
     "seeded",
@@ -27,3 +28,13 @@ def real_data():
 
 def pytest_report_header():
     return f"instruction sets under test: {', '.join(cpu.instruction_sets())}"
+
+
+@pytest.fixture
+def cut(tmp_path):
+    """`cut(volume, *rows, **options)`: the patches of rows of a table, in memory."""
+
+    def cut(volume, *rows, **options):
+        return patches(volume, write_table(tmp_path / "boxes.csv", *rows), **options)
+
+    return cut
