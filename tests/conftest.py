@@ -5,7 +5,6 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from roicrop.kernels import cpu
-from tests.helpers import patches, write_table
 
 settings.register_profile(
     "seeded",
@@ -33,6 +32,8 @@ def pytest_report_header():
 @pytest.fixture
 def cut(tmp_path):
     """`cut(volume, *rows, **options)`: the patches of rows of a table, in memory."""
+    # The kernels' tests also run on GPU machines, which may lack the imaging libraries.
+    from tests.helpers import patches, write_table
 
     def cut(volume, *rows, **options):
         return patches(volume, write_table(tmp_path / "boxes.csv", *rows), **options)

@@ -1,8 +1,11 @@
 """Builders of volumes and box files, and ways to run roicrop, for all the tests."""
 
 import csv
+import io
+import re
 import subprocess
 import sys
+import tarfile
 from pathlib import Path
 
 import nibabel as nib
@@ -175,3 +178,17 @@ def tree(folder):
         str(path.relative_to(folder)): path.read_bytes() if path.is_file() else None
         for path in sorted(Path(folder).rglob("*"))
     }
+
+
+def contents(out):
+    """Like `tree`, but with the members of tars in their place: their grouping may vary."""
+    found = tree(out)
+    if tars := [name for name in found if name.startswith("shards/") and name.endswith(".tar")]:
+        members = []
+        for name in tars:
+            with tarfile.open(fileobj=io.BytesIO(found.pop(name))) as tar:
+                members += [(m.name, m.mtime, tar.extractfile(m).read()) for m in tar]
+        found["members"] = sorted(members)
+        found["manifest.csv"] = re.sub(rb"shards/[\w-]+\.tar#", b"", found["manifest.csv"])
+        del found[".roicrop/done.jsonl"]
+    return found

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 import roicrop
-from roicrop_cli import crop, info, merge, status, submit
+from roicrop_cli import crop, doctor, info, merge, status, submit
 
 app = typer.Typer(
     name="roicrop",
@@ -15,9 +15,11 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-for _module in (crop, info, submit, status, merge):
+for _module in (crop, info, submit, status, merge, doctor):
     _name = _module.__name__.rpartition(".")[2]
-    app.command(epilog=_module.EXAMPLES, no_args_is_help=True)(getattr(_module, _name))
+    app.command(epilog=_module.EXAMPLES, no_args_is_help=_module is not doctor)(
+        getattr(_module, _name)
+    )
 
 
 def _print_version(asked: bool) -> None:

@@ -7,8 +7,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-import numpy as np
-
 from roicrop.boxes.options import SPACES
 from roicrop.boxes.read import read_boxes
 from roicrop.boxes.table import BoxTable, Shape, Space
@@ -73,9 +71,12 @@ def plan_boxes(options: Options, catalogs: dict[str, Catalog]) -> Plan:
         table = read_boxes(options.boxes, options.reading, catalog, jobs=options.jobs)
         _require_volume_names(table, catalog)
     _check_options_fit(table, options)
+    boxes = _usable(table) & (table.shape != Shape.WHOLE)
+    states_no_space = boxes.any() and (table.space[boxes] == Space.UNSTATED).all()
     matches = match(table, catalog, skip_missing=options.skip_missing, sources=sources)
     plan = Plan(options, matches, catalogs, [*table.warnings, *_idle_options(table, options)])
-    _require_space(plan)
+    if states_no_space:
+        raise _no_space(plan)
     return plan
 
 
@@ -136,11 +137,8 @@ def _idle_options(table: BoxTable, options: Options) -> Iterator[str]:
             yield f"--dtype {image.dtype} rounds away nearly all that --normalize leaves"
 
 
-def _require_space(plan: Plan) -> None:
+def _no_space(plan: Plan) -> BoxFileError:
     table = plan.table
-    boxes = ~np.isin(table.shape, (Shape.NONE, Shape.WHOLE))
-    if not boxes.any() or (table.space[boxes] != Space.UNSTATED).any():
-        return
     fits, tried = dict.fromkeys(SPACES, 0), 0
     for group in plan.matches.groups[:_VOLUMES_TRIED]:
         try:
@@ -154,8 +152,8 @@ def _require_space(plan: Plan) -> None:
             place(rows, header, replace(plan.options.patch, slice_order=None), group.source.name)
             fits[name] += int((rows.fault == "").sum())
     counts = ", ".join(f"{count:,} as {name}" for name, count in fits.items())
-    raise BoxFileError(
-        f"{table.file[int(boxes.argmax())]} does not say what space its numbers are in."
+    return BoxFileError(
+        f"{plan.options.boxes} does not say what space its numbers are in."
         + (f" Of {tried:,} boxes tried, these would fit: {counts}." if tried else ""),
         "Pass --space voxel, lps, ras or normalized, or add a space column. "
         "A box that fits may still be misplaced, so go by the file's source.",

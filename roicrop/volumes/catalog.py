@@ -220,7 +220,7 @@ class Catalog:
                 if member.loose and entry.path.is_dir():
                     images = (self._source(self._files[path]) for path in member.loose)
                     found += [_Candidate(image, member) for image in images]
-                elif len(members) == 1:
+                elif len(members) == 1 or [m for m in members if not m.screenshot] == [member]:
                     found.append(_Candidate(source, member))
                 else:
                     found.append(

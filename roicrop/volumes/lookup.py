@@ -15,6 +15,7 @@ from roicrop.volumes.walk import Entry
 
 _NNUNET_FIRST_CHANNEL = "_0000"
 _NEIGHBOURS = 3
+_UID = re.compile(r"\d+(\.\d+){5,}")
 
 
 # Endings that say what a file is and not whose. Numbers never count: `case_1_2` is not `case_1`.
@@ -103,6 +104,9 @@ class NameIndex:
         yield self._ending_in(self._own.get(name, []), folders)
         yield self._at_path(Path(*folders, name))
         yield self._ending_in(self._own.get(stem(name), []), folders)
+        # A path from another machine still counts if the name alone must be the subject's.
+        if folders and (_UID.fullmatch(stem(name)) or folders[-1] == stem(name)):
+            yield self._own.get(stem(name), []) if re.search(r"\d\d", name) else []
         yield [
             entry
             for entry in self._within.get(name, [])
