@@ -2,8 +2,8 @@
 
     python benchmarks/gpu.py [suite] [sanitizer] [times]
 
-It needs torch with CUDA, pytest, hypothesis and SciPy, but no imaging library. Each step has a
-time limit, so that the whole ends within ten minutes. The exit code is 1 if a step fails.
+It needs torch with CUDA, torchvision, pytest, hypothesis and SciPy, but no imaging library. Each
+step has a time limit, so that the whole ends within ten minutes. The exit code is 1 if one fails.
 """
 
 import argparse
@@ -18,8 +18,8 @@ from roicrop.kernels.gpu.errors import GpuError
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent
-SUITES = ["tests/kernels"]
-SANITIZED = ["tests/kernels/test_against_reference.py"]
+SUITES = ["tests/kernels", "tests/ops", "tests/compat"]
+SANITIZED = ["tests/kernels/test_against_reference.py", "tests/ops/test_against_model.py"]
 SECONDS = {"suite": 180, "sanitizer": 240, "times": 150}
 
 

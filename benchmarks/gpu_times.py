@@ -100,6 +100,8 @@ def run_case(gpu, voxels, volume, batch):
 
 
 def main():
+    import operators  # only this part needs torchvision
+
     gpu, rng = driver.open_gpu(0), np.random.default_rng(0)
     voxels = rng.integers(-1024, 1024, SHAPE[::-1], dtype=np.int16)
     volume = torch.from_numpy(voxels).cuda()
@@ -110,6 +112,8 @@ def main():
     for name, size_mm, side, rotated in CASES:
         batch = batch_of(patch_to_world(rng, size_mm, side, rotated), side, antialias=True)
         print(f"| {name} | {' | '.join(run_case(gpu, voxels, volume, batch))} |", flush=True)
+    print("\nThe operators, with their check of the boxes and their Python:\n")
+    operators.print_table("cuda", rounds=20)
 
 
 if __name__ == "__main__":

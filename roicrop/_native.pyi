@@ -25,3 +25,6 @@ def request(
     taps: int,
     fill: float | None,
 ) -> Request: ...
+def roi_align(
+    *, spec: bytes, real: int, backward: bool, addresses: list[int], isa: str, threads: int
+) -> None: ...

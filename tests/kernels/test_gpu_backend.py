@@ -151,6 +151,8 @@ def test_each_stored_type_is_tested_before_its_first_slab(host_gpu):
 
 
 THROUGH_BINDINGS = """
+import numpy as np
+from roicrop.kernels import roi
 from roicrop.kernels.device import open_backend
 from roicrop.kernels.gpu import compiler, driver
 from tests.kernels.host import builds, c_driver
@@ -168,6 +170,12 @@ try:
 except driver.GpuMemoryError:
     del backend
 assert fake.used == 0
+
+spec = roi.describe(roi.Rule((1, 1), 0, True, False), (1, 1, 1, 4), (4, 4, 4, 1), 1, None)
+arrays = [np.zeros(1), np.array([3, 0, 4.0, 1]), np.zeros(spec.record), np.arange(4.0), np.zeros(1)]
+at = roi.Addresses(*(array.ctypes.data for array in arrays), chosen=0)
+roi.run_on_gpu(spec, "float64", at, backward=False, repeatable=False, ordinal=0, stream=0)
+assert arrays[-1] == 3
 """
 
 

@@ -24,6 +24,8 @@ SUITES = [
     "tests/kernels/test_against_reference.py",
     "tests/kernels/test_cpu.py",
     "tests/kernels/test_large.py",
+    "tests/ops/test_rule.py",
+    "tests/ops/test_against_model.py",
 ]
 
 RUN_ON_MODULE = """

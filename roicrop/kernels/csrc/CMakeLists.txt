@@ -21,7 +21,8 @@ if(ROICROP_SANITIZE)
   add_link_options(-fsanitize=address,undefined)
 endif()
 
-nanobind_add_module(_native NOMINSIZE module.cpp driver.cpp tables.cpp planner.cpp isa.cpp)
+nanobind_add_module(_native NOMINSIZE
+  module.cpp driver.cpp roi_driver.cpp tables.cpp planner.cpp isa.cpp)
 target_link_libraries(_native PRIVATE Threads::Threads)
 
 # kernels.cpp is compiled once for each instruction set; isa.cpp picks one at run time.

@@ -150,7 +150,8 @@ ROICROP_INLINE void cut_aligned(const Stored* voxels, const Plan& plan, float* o
     narrow_column<4>(voxels, plan, box, column, out);
   } else {
     blend_column(voxels, plan, box, column, out, [&](const Stored* plane) {
-      return blend_plane<float>(plane, x, y, column.x, column.y);
+      const auto read = [&](Index offset) { return float(plane[offset]); };
+      return blend_plane<float>(x, y, column.x, column.y, 0, read);
     });
   }
 }

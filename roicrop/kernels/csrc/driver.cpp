@@ -1,23 +1,16 @@
 #include "driver.h"
 
 #include <algorithm>
-#include <atomic>
 #include <cmath>
-#include <cstdint>
-#include <exception>
-#include <mutex>
-#include <system_error>
-#include <thread>
 
 #include "tables.h"
+#include "workers.h"
 
 namespace roicrop {
 
 namespace {
 
-constexpr Index kPitchUnit = 16;       // floats in a cache line, and in the widest vector
-constexpr Index kPartsPerThread = 4;   // evens out parts that cost more than others
-constexpr double kSamplesPerThread = 1 << 16;  // fewer take less time than a thread's start
+constexpr Index kPartsPerThread = 4;  // evens out parts that cost more than others
 
 // The volume's axes from the fastest in memory to the slowest. The stride of an axis of one voxel
 // means nothing.
@@ -80,39 +73,23 @@ class Worker {
     task.plane = tables[2];
     task.labels = batch_.interp == kLabel;
     task.out = out;
-    // An odd number of cache lines keeps the rows out of each other's cache sets.
-    task.pitch = ((task.column.high - task.column.low + kPitchUnit - 1) / kPitchUnit | 1) * kPitchUnit;
-    task.ring_rows = 1;
-    while (task.ring_rows < builders_[1].widest_span()) task.ring_rows *= 2;
-    task.ring = aligned(ring_, task.ring_rows * task.pitch);
-    task.lines = aligned(lines_, kernels_.lanes * task.pitch);
-    task.columns = aligned(columns_, kernels_.lanes * task.pitch);
-    ring_tags_.resize(task.ring_rows);
-    task.ring_tags = ring_tags_.data();
-    kernels_.separable(task);
-  }
-
-  static float* aligned(std::vector<float>& buffer, Index count) {
-    buffer.resize(count + kPitchUnit);
-    const auto address = reinterpret_cast<std::uintptr_t>(buffer.data()) / sizeof(float);
-    return buffer.data() + (kPitchUnit - address % kPitchUnit);
+    scratch_.run(task, builders_[1].widest_span(), kernels_);
   }
 
   const Batch& batch_;
   const Kernels& kernels_;
   TableBuilder builders_[3];
-  std::vector<float> ring_, lines_, columns_;
-  std::vector<Index> ring_tags_;
+  Scratch scratch_;
 };
 
-int useful_threads(const Batch& batch, int threads) {
+double total_samples(const Batch& batch) {
   double samples = 0;
   for (const Box& box : batch.boxes) {
     double count = double(batch.channels.size());
     for (int p = 0; p < 3; ++p) count *= double(batch.size[p]) * double(box.samples[p]);
     samples += count;
   }
-  return int(std::clamp(samples / kSamplesPerThread, 1.0, double(threads)));
+  return samples;
 }
 
 }  // namespace
@@ -120,35 +97,14 @@ int useful_threads(const Batch& batch, int threads) {
 void sample_batch(const Batch& batch, float* out, const Kernels& kernels, int threads) {
   const Index patches = Index(batch.boxes.size() * batch.channels.size());
   if (patches == 0) return;
-  threads = useful_threads(batch, threads);
+  threads = useful_threads(total_samples(batch), threads);
   const Index parts = threads == 1 ? 1 : (threads * kPartsPerThread + patches - 1) / patches;
 
-  std::atomic<Index> next{0};
-  std::exception_ptr failure;
-  std::mutex failure_lock;
-  const auto work = [&] {
-    try {
-      Worker worker(batch, kernels);
-      for (Index item; (item = next++) < patches * parts;) {
-        worker.run(item / parts, item % parts, parts, out);
-      }
-    } catch (...) {
-      const std::lock_guard<std::mutex> guard(failure_lock);
-      failure = std::current_exception();
-    }
-  };
-
-  // Threads last for one call, so a process that forks inherits no pool.
-  std::vector<std::thread> helpers;
-  helpers.reserve(threads);
-  try {
-    while (int(helpers.size()) + 1 < threads) helpers.emplace_back(work);
-  } catch (const std::system_error&) {
-    // At the limit on threads, those that did start share the work.
-  }
-  work();
-  for (std::thread& helper : helpers) helper.join();
-  if (failure) std::rethrow_exception(failure);
+  share_out(patches * parts, threads, [&] {
+    return [&, worker = Worker(batch, kernels)](Index item) mutable {
+      worker.run(item / parts, item % parts, parts, out);
+    };
+  });
 }
 
 }  // namespace roicrop

@@ -1,6 +1,7 @@
 // One instruction set's build of the kernels, named by ROICROP_BUILD.
 #include "general.h"
 #include "masks.h"
+#include "pooling.h"
 #include "separable.h"
 
 namespace roicrop {
@@ -45,7 +46,8 @@ void general(const GeneralTask& task) {
 #define ROICROP_NAME(name) ROICROP_QUOTE(name)
 
 namespace builds {
-extern const Kernels ROICROP_BUILD = {ROICROP_NAME(ROICROP_BUILD), kLanes, separable, general};
+extern const Kernels ROICROP_BUILD = {ROICROP_NAME(ROICROP_BUILD), kLanes, separable, general,
+                                      pool_boxes};
 }
 
 }  // namespace roicrop

@@ -12,14 +12,6 @@ constexpr double kLabelTie = 1e-5;
 // The labels weighed in one pass over a bin: few enough for a GPU's registers.
 constexpr int kLabelsAtOnce = 8;
 
-ROICROP_INLINE float not_a_number() {
-#ifdef __CUDACC__
-  return __int_as_float(0x7fc00000);
-#else
-  return __builtin_nanf("");
-#endif
-}
-
 ROICROP_INLINE float label_of(const Values& values, double stored) {
   return float(stored * values.slope + values.intercept);
 }

@@ -73,8 +73,9 @@ void general_labels(const GeneralTask& task) {
   const T* voxels = static_cast<const T*>(source.voxels);
   for (Index row = task.begin; row < task.end; ++row) {
     const Index y = row % task.height, z = row / task.height;
+    float* out = task.out + row * task.width;
     for (Index x = 0; x < task.width; ++x) {
-      task.out[row * task.width + x] = patch_label(voxels, source.axes, source.values, box, x, y, z);
+      out[x] = patch_label(voxels, source.axes, source.values, box, x, y, z);
     }
   }
 }

@@ -7,10 +7,12 @@
 #include <nanobind/stl/vector.h>
 
 #include <cstdint>
+#include <cstring>
 
 #include "driver.h"
 #include "isa.h"
 #include "planner.h"
+#include "roi_driver.h"
 
 namespace nb = nanobind;
 using namespace nb::literals;
@@ -19,7 +21,7 @@ namespace roicrop {
 namespace {
 
 // Goes up with INTERFACE_VERSION in extension.py whenever the two sides must change together.
-constexpr int kInterfaceVersion = 3;
+constexpr int kInterfaceVersion = 4;
 
 template <class T, class Shape>
 using Dense = nb::ndarray<T, Shape, nb::c_contig, nb::device::cpu>;
@@ -73,7 +75,7 @@ Request request(Voxels voxels, Index first_slice, Index depth, Positions slice_p
   require(first_slice >= 0 && first_slice <= depth - slices, "the slab lies outside its volume");
   require(!slice_positions || (depth > 1 && Index(slice_positions->size()) == depth),
           "each slice needs one position");
-  require(samples.shape(0) == patch_to_voxel.shape(0), "the arrays disagree on the number of boxes");
+  require(samples.shape(0) == patch_to_voxel.shape(0), "each box needs its counts of samples");
   require(size[0] > 0 && size[1] > 0 && size[2] > 0, "the patch is empty");
   require(taps == kNearest || taps == kLinear || taps == kCubic || taps == kLabel,
           "unknown interpolation");
@@ -129,6 +131,25 @@ nb::tuple plan(const Request& request) {
                         launches.aligned_blocks, launches.rotated_blocks);
 }
 
+// The operators hand both devices the same bare addresses, which they have checked.
+void roi_align(nb::bytes spec, int real, bool backward, std::array<std::uintptr_t, 6> addresses,
+               const std::string& isa, int threads) {
+  RoiCall call{};
+  require(spec.size() == sizeof call.spec, "the operator's description has the wrong size");
+  std::memcpy(&call.spec, spec.data(), sizeof call.spec);
+  call.real = Real(real);
+  call.backward = backward;
+  call.images = reinterpret_cast<const double*>(addresses[0]);
+  call.corners = reinterpret_cast<const double*>(addresses[1]);
+  call.records = reinterpret_cast<Index*>(addresses[2]);
+  call.input = reinterpret_cast<char*>(addresses[3]);
+  call.pooled = reinterpret_cast<void*>(addresses[4]);
+  call.chosen = reinterpret_cast<Index*>(addresses[5]);
+  const Kernels& kernels = kernels_named(isa);
+  const nb::gil_scoped_release released;
+  run_roi_align(call, kernels, threads);
+}
+
 }  // namespace
 }  // namespace roicrop
 
@@ -140,6 +161,8 @@ NB_MODULE(_native, module) {
   nb::class_<Request>(module, "Request")
       .def("sample", sample, nb::kw_only(), "out"_a.noconvert(), "isa"_a, "threads"_a)
       .def("plan", plan);
+  module.def("roi_align", roi_align, nb::kw_only(), "spec"_a, "real"_a, "backward"_a, "addresses"_a,
+             "isa"_a, "threads"_a);
   module.def("request", request, nb::kw_only(), "voxels"_a.noconvert(), "first_slice"_a, "depth"_a,
              "slice_positions"_a.none(), "slope"_a, "intercept"_a, "patch_to_voxel"_a, "samples"_a,
              "size"_a, "taps"_a, "fill"_a.none());

@@ -64,6 +64,18 @@ struct TapTable {
   Index voxel_stride;
 };
 
+ROICROP_INLINE float float_from_bits(unsigned bits) {
+#ifdef __CUDACC__
+  return __int_as_float(int(bits));
+#else
+  float value;
+  __builtin_memcpy(&value, &bits, sizeof value);
+  return value;
+#endif
+}
+
+ROICROP_INLINE float not_a_number() { return float_from_bits(0x7fc00000); }
+
 // The patch coordinate of one of the `count` samples of a patch voxel.
 ROICROP_INLINE double sample_position(Index voxel, Index sample, Index count) {
   return double(voxel) + ((double(sample) + 0.5) / double(count) - 0.5);
@@ -178,18 +190,19 @@ ROICROP_INLINE float interpolate(const T* voxels, const Axis (&axes)[3],
   return sum;
 }
 
-// The output (i, j) of two tables, in one plane of voxels. `Sum` may be a vector of channels.
-template <class Sum, class T, class Weight>
-ROICROP_INLINE Sum blend_plane(const T* plane, const TapTable<Weight>& x, const TapTable<Weight>& y,
-                               Index i, Index j) {
+// The output (i, j) of two tables, in the plane that starts at the offset `plane`. read(offset)
+// gives a voxel as a `Sum`, which may be a vector of channels.
+template <class Sum, class Weight, class Read>
+ROICROP_INLINE Sum blend_plane(const TapTable<Weight>& x, const TapTable<Weight>& y, Index i,
+                               Index j, Index plane, Read read) {
   Sum sum = {};
   ROICROP_ROLLED
   for (Index b = y.starts[j]; b < y.starts[j + 1]; ++b) {
-    const T* row = plane + y.index[b] * y.voxel_stride;
+    const Index row = plane + y.index[b] * y.voxel_stride;
     Sum line = {};
     ROICROP_ROLLED
     for (Index a = x.starts[i]; a < x.starts[i + 1]; ++a) {
-      line += x.weight[a] * Sum(row[x.index[a] * x.voxel_stride]);
+      line += x.weight[a] * read(row + x.index[a] * x.voxel_stride);
     }
     sum += y.weight[b] * line;
   }

@@ -2,6 +2,7 @@
 // instruction sets, so they must share no function that the linker could merge.
 #pragma once
 
+#include "roi.h"
 #include "sampling.h"
 
 namespace roicrop {
@@ -50,11 +51,29 @@ struct GeneralTask {
   float* out;
 };
 
+enum class Real { kFloat16, kBFloat16, kFloat32, kFloat64 };
+
+// Some channels of some boxes of one image, for the operators, forward or backward.
+struct RoiTask {
+  const RoiSpec* spec;
+  const Index* records;  // whose tables count voxels from the window's corner
+  const Index* boxes;
+  Index box_count, channel, channel_count;
+  Real real;
+  bool backward;
+  void* window;       // the first channel's voxel at the corner: of the input, or of its gradient
+  Index extent[3];    // of the window, which holds all that the boxes read
+  void* pooled;       // the whole output, or its gradient
+  Index* chosen;      // for `max`: the sample that each output took
+  float* transposed;  // scratch for a vector of channels at each voxel and each bin, or null
+};
+
 struct Kernels {
   const char* name;
   int lanes;
   void (*separable)(const SeparableTask&);
   void (*general)(const GeneralTask&);
+  void (*roi)(const RoiTask&);
 };
 
 }  // namespace roicrop

@@ -24,7 +24,7 @@ class Program:
     stored: str
 
 
-# By NumPy's name for the stored type.
+# By the name that NumPy or torch gives the stored type.
 CROP_PROGRAMS = {
     name: Program(SOURCES / "crop.cu", stored)
     for name, stored in {
@@ -38,7 +38,16 @@ CROP_PROGRAMS = {
         "float64": "double",
     }.items()
 }
-PROGRAMS = (*CROP_PROGRAMS.values(),)
+ROI_PROGRAMS = {
+    name: Program(SOURCES / "roi.cu", stored)
+    for name, stored in {
+        "float16": "Half",
+        "bfloat16": "BFloat16",
+        "float32": "float",
+        "float64": "double",
+    }.items()
+}
+PROGRAMS = (*CROP_PROGRAMS.values(), *ROI_PROGRAMS.values())
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,11 @@ static inline float __int_as_float(int bits) {
 }
 
 template <class T>
+static void atomicAdd(T* to, T value) {
+  *to += value;
+}
+
+template <class T>
 static T read_parameter(const void* from) {
   T value;
   std::memcpy(&value, from, sizeof value);

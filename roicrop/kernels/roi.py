@@ -1,0 +1,135 @@
+"""Runs the operators' kernels on either device. It sees addresses and shapes, but no tensors."""
+
+import ctypes
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from roicrop.kernels import cpu
+from roicrop.kernels.extension import native
+from roicrop.kernels.gpu import driver
+from roicrop.kernels.gpu.compiler import ROI_PROGRAMS
+
+LARGEST_COORDINATE = 2**24
+
+_REALS = ("float16", "bfloat16", "float32", "float64")  # as `Real` in tasks.h
+_CHANNELS_PER_THREAD = 4  # `kGroup` in roi.cu
+_One, _Three = ctypes.c_longlong, ctypes.c_longlong * 3
+
+
+@dataclass(frozen=True)
+class Rule:
+    """`output_size` is in tensor order. A `sampling_ratio` of 0 follows the size of a bin."""
+
+    output_size: tuple[int, ...]
+    sampling_ratio: int
+    aligned: bool
+    greatest: bool
+    extend_edge: bool = False
+
+
+class Spec(ctypes.Structure):
+    """`RoiSpec` in roi.h."""
+
+    _fields_ = (
+        ("dims", _One),
+        ("images", _One),
+        ("channels", _One),
+        ("boxes", _One),
+        ("size", _Three),
+        ("stride", _Three),
+        ("image_stride", _One),
+        ("channel_stride", _One),
+        ("outputs", _Three),
+        ("sampling_ratio", _One),
+        ("aligned", _One),
+        ("greatest", _One),
+        ("extend_edge", _One),
+        ("derive", _One),
+        ("record", _One),
+        ("table_at", _Three),
+        ("capacity", _Three),
+    )
+
+
+class Addresses(NamedTuple):
+    """In the backward pass, `input` and `pooled` are their gradients, both contiguous."""
+
+    images: int  # (K,) float64
+    corners: int  # (K, 2 * dims) float64
+    records: int  # scratch: (K, Spec.record) int64
+    input: int
+    pooled: int  # (K, C, *output_size) float32, or float64 for an input of float64
+    chosen: int  # int64 in the shape of `pooled`, for `max` only
+
+
+def describe(
+    rule: Rule, shape: tuple[int, ...], strides: tuple[int, ...], boxes: int, derive: int | None
+) -> Spec:
+    """With `derive`, the forward pass gives the output's derivative by that corner coordinate."""
+    size, outputs = _xyz(shape[2:], 1), _xyz(rule.output_size, 1)
+    spec = Spec(len(shape) - 2, *shape[:2], boxes, size, _xyz(strides[2:], 0), *strides[:2])
+    spec.outputs, spec.sampling_ratio = outputs, rule.sampling_ratio
+    spec.aligned, spec.greatest, spec.extend_edge = rule.aligned, rule.greatest, rule.extend_edge
+    spec.derive = -1 if derive is None else derive
+    spec.record = 1
+    for axis in range(3):
+        spec.table_at[axis] = spec.record
+        spec.capacity[axis] = _most_taps(rule, size[axis], outputs[axis])
+        spec.record += 2 + outputs[axis] + 1 + 2 * spec.capacity[axis]
+    return spec
+
+
+def _xyz(in_tensor_order: tuple[int, ...], for_2d: int) -> "ctypes.Array[ctypes.c_longlong]":
+    return _Three(*(*reversed(in_tensor_order), for_2d)[:3])
+
+
+def _most_taps(rule: Rule, size: int, outputs: int) -> int:
+    """Bound a table without a look at the boxes, which would wait for a GPU."""
+    if rule.extend_edge and not rule.sampling_ratio:
+        raise ValueError("extending the edge needs a fixed sampling ratio")
+    by_ratio = 2 * outputs * rule.sampling_ratio
+    if rule.greatest:
+        # A bin's samples are one, or over half a voxel apart. Two more stand for those outside.
+        return by_ratio or 2 * (2 * (size + 2) + 3 * outputs)
+    by_size = size + 2 * outputs  # neighbouring bins share at most two voxels
+    return min(by_ratio, by_size) if by_ratio else by_size
+
+
+def run_on_cpu(spec: Spec, real: str, at: Addresses, *, backward: bool, threads: int) -> None:
+    native.roi_align(
+        spec=bytes(spec),
+        real=_REALS.index(real),
+        backward=backward,
+        addresses=list(at),
+        isa=cpu.instruction_set(),
+        threads=threads,
+    )
+
+
+def run_on_gpu(
+    spec: Spec,
+    real: str,
+    at: Addresses,
+    *,
+    backward: bool,
+    repeatable: bool,
+    ordinal: int,
+    stream: int,
+) -> None:
+    """Queue the kernels on the stream, and wait for nothing."""
+    gpu = driver.open_gpu(ordinal)
+
+    def launch(kernel: str, threads: int, *addresses: int) -> None:
+        arguments: list[driver.Argument] = [spec, *map(ctypes.c_void_p, addresses)]
+        blocks = -(-threads // native.BLOCK_THREADS)
+        gpu.launch(ROI_PROGRAMS[real], kernel, arguments, blocks=blocks, stream=stream)
+
+    kernel, places = "roi_greatest" if spec.greatest else "roi_mean", [spec.boxes, *spec.outputs]
+    if backward and repeatable:
+        kernel, places = "roi_gather", [spec.images, *spec.size]
+    elif backward:
+        kernel = "roi_scatter"
+    groups = -(-spec.channels // _CHANNELS_PER_THREAD)
+    launch("roi_tables", 3 * spec.boxes, at.images, at.corners, at.records)
+    launch(kernel, groups * math.prod(places), at.records, at.input, at.pooled, at.chosen)
