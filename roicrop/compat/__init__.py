@@ -1,0 +1,5 @@
+"""Stand-ins for other libraries' operators, so that their users need only change an import.
+
+The modules are `torchvision`, `mmcv`, `regrcnn`, `mdt`, `mxnet` and `minkowski`. In each, the names
+in `__all__` are public.
+"""

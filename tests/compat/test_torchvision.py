@@ -1,0 +1,48 @@
+import os
+
+import numpy as np
+import pytest
+import torch
+from torch.testing import assert_close
+
+from roicrop.compat import torchvision as ours
+from tests.ops import model
+
+
+@pytest.fixture(scope="module")
+def theirs():
+    """torchvision must be built for the torch at hand, so no extra can ask for it; CI has it."""
+    try:
+        import torchvision
+    except (ImportError, RuntimeError) as error:
+        if os.environ.get("CI"):
+            raise
+        pytest.skip(f"torchvision does not load: {error}")
+    return torchvision.ops
+
+
+@pytest.mark.parametrize(("dtype", "atol"), [(torch.float64, 1e-12), (torch.float32, 1e-4)])
+@pytest.mark.parametrize("sampling_ratio", [-1, 0, 1, 2])
+@pytest.mark.parametrize("aligned", [False, True])
+def test_random_boxes_match_torchvision(theirs, device, dtype, atol, sampling_ratio, aligned):
+    rng = np.random.default_rng(0)
+    input = torch.from_numpy(rng.normal(size=(3, 10, 17, 29))).to(dtype).requires_grad_()
+    boxes = model.random_boxes(rng, input.shape, 100).to(dtype) * torch.tensor([1, 4, 4, 4, 4])
+    upstream = torch.from_numpy(rng.normal(size=(100, 10, 3, 5))).to(dtype)
+    results = []
+    for library, where in ((ours, device), (theirs, "cpu")):
+        align = library.RoIAlign((3, 5), 0.25, sampling_ratio, aligned)
+        pooled = align(input.to(where), boxes.to(where)).cpu()
+        results.append((pooled, *torch.autograd.grad(pooled, input, upstream)))
+    assert_close(*results, rtol=0, atol=atol)
+
+
+def test_the_defaults_and_lists_of_boxes_are_those_of_torchvision(theirs):
+    input = torch.arange(70.0).view(2, 1, 5, 7).square()
+    boxes = [torch.tensor([[0.3, 1, 6.5, 4]]), torch.tensor([[2, 2, 2.2, 5], [1, 0, 4, 3]])]
+    assert_close(ours.roi_align(input, boxes, 2), theirs.roi_align(input, boxes, 2))
+
+
+def test_boxes_get_no_gradient():
+    boxes = torch.tensor([[0, 0.3, 1, 3, 2]], requires_grad=True)
+    assert not ours.roi_align(torch.ones(1, 1, 4, 4), boxes, 2).requires_grad
