@@ -104,6 +104,15 @@ def test_labels_match_the_reference(compiled, rotated, seed, dtype, layout, unev
 
 
 @pytest.mark.parametrize("dtype", STORED_TYPES, ids=str)
+def test_long_rotated_rows_inside_the_volume_match_the_reference(compiled, dtype):
+    limits = np.iinfo(dtype if dtype.kind != "f" else np.int16)
+    voxels = np.random.default_rng(0).uniform(limits.min, limits.max, (1, 9, 30, 70)).astype(dtype)
+    matrix = np.array([[-0.4, 0.1, 0, 66], [0.15, 0.7, 0.2, 2.1], [0.03, 0, 0.9, 1], [0, 0, 0, 1]])
+    slab, batch = Slab(voxels, 0, 9), Batch(matrix[None], np.array([[2, 1, 3]]), (147, 3, 2))
+    assert_allclose(compiled(slab, batch), reference.sample(slab, batch), atol=1e-6 * limits.max)
+
+
+@pytest.mark.parametrize("dtype", STORED_TYPES, ids=str)
 def test_the_whole_range_of_each_type_is_read(compiled, dtype):
     limits = np.finfo(np.float32) if dtype.kind == "f" else np.iinfo(dtype)
     voxels = np.resize(np.array([limits.min, limits.max, 1], dtype), (1, 3, 4, 37))
