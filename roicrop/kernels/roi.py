@@ -11,6 +11,7 @@ from roicrop.kernels.gpu import driver
 from roicrop.kernels.gpu.compiler import ROI_PROGRAMS
 
 LARGEST_COORDINATE = 2**24
+MOST_SAMPLES = 4096  # by `sampling_ratio`, which also sizes the tables
 
 _REALS = ("float16", "bfloat16", "float32", "float64")  # as `Real` in tasks.h
 _CHANNELS_PER_THREAD = 4  # `kGroup` in roi.cu
@@ -67,6 +68,11 @@ def describe(
     rule: Rule, shape: tuple[int, ...], strides: tuple[int, ...], boxes: int, derive: int | None
 ) -> Spec:
     """With `derive`, the forward pass gives the output's derivative by that corner coordinate."""
+    if rule.sampling_ratio > MOST_SAMPLES:
+        raise ValueError(
+            f"sampling_ratio is {rule.sampling_ratio}; it must be at most {MOST_SAMPLES}. "
+            "None takes a sample for each voxel, however large the bin."
+        )
     size, outputs = _xyz(shape[2:], 1), _xyz(rule.output_size, 1)
     spec = Spec(len(shape) - 2, *shape[:2], boxes, size, _xyz(strides[2:], 0), *strides[:2])
     spec.outputs, spec.sampling_ratio = outputs, rule.sampling_ratio

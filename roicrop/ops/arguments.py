@@ -1,8 +1,9 @@
 """Checks the operators' arguments, and brings each into one form."""
 
-import numbers
 from collections.abc import Sequence
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -11,7 +12,6 @@ Size = int | Sequence[int]
 Scale = float | Sequence[float]
 
 _FLOATS = (torch.float64, torch.float32, torch.float16, torch.bfloat16)
-_INTEGERS = (int, numbers.Integral, torch.SymInt)
 
 
 def check_input(input: Tensor, dims: int) -> None:
@@ -47,20 +47,26 @@ def widened(boxes: Tensor, name: str, columns: int, input: Tensor) -> Tensor:
     return boxes.double()
 
 
+def _plain(value: Any) -> Any:
+    """Return an array or a tensor as Python's numbers."""
+    return value.tolist() if isinstance(value, (Tensor, np.ndarray, np.generic)) else value
+
+
 def per_axis(value: Size, name: str, dims: int) -> list[int]:
     """Return one positive whole number for each axis."""
-    values = list(value) if isinstance(value, Sequence) else [value] * dims
-    whole = all(isinstance(v, _INTEGERS) and v >= 1 for v in values)
+    given = _plain(value)
+    values = [_plain(v) for v in given] if isinstance(given, Sequence) else [given] * dims
+    whole = all(isinstance(v, (int, torch.SymInt)) and v >= 1 for v in values)
     if len(values) != dims or not whole:
         raise ValueError(f"{name} is {value!r}; it must be one positive integer, or {dims}.")
-    return [v if isinstance(v, torch.SymInt) else int(v) for v in values]
+    return values
 
 
 def scaled(corners: Tensor, spatial_scale: Scale) -> Tensor:
-    if not isinstance(spatial_scale, Sequence):
+    spatial_scale, dims = _plain(spatial_scale), corners.shape[1] // 2
+    if isinstance(spatial_scale, (int, float, torch.SymFloat, torch.SymInt)):
         return corners if spatial_scale == 1 else corners * spatial_scale
-    dims = corners.shape[1] // 2
-    if len(spatial_scale) != dims:
+    if not isinstance(spatial_scale, Sequence) or len(spatial_scale) != dims:
         raise ValueError(f"spatial_scale is {spatial_scale!r}; it must be one number, or {dims}.")
     # Column by column: a tensor of the scales would be a copy to the GPU, which waits for it.
     return torch.stack([corners[:, n] * spatial_scale[n % dims] for n in range(2 * dims)], dim=1)
@@ -72,7 +78,7 @@ def reordered(corners: Tensor, columns: Sequence[int]) -> Tensor:
 
 def samples_per_bin(sampling_ratio: int | None) -> int:
     """Return 0 for as many as the bin has voxels."""
-    if sampling_ratio is not None and not isinstance(sampling_ratio, _INTEGERS):
+    if not isinstance(_plain(sampling_ratio or 0), (int, torch.SymInt)):
         raise ValueError(f"sampling_ratio is {sampling_ratio!r}; it must be an integer or None.")
     return max(int(sampling_ratio or 0), 0)
 

@@ -197,6 +197,8 @@ def test_a_model_learns_where_a_box_lies(device):
         ({"spatial_scale": (1, 1)}, ValueError, "spatial_scale"),
         ({"spatial_scale": 2**24}, ValueError, "once scaled"),
         ({"sampling_ratio": 1.5}, ValueError, "sampling_ratio"),
+        ({"sampling_ratio": 2**62, "pool": "max"}, ValueError, "at most 4096"),
+        ({"spatial_scale": None}, ValueError, "spatial_scale"),
         ({"pool": "mean"}, ValueError, "'avg' or 'max'"),
     ],
 )
@@ -204,6 +206,14 @@ def test_bad_arguments_are_named(change, error, message):
     good = {"input": torch.ones(1, 1, 4, 4, 4), "boxes": [2 * torch.ones(1, 6)], "output_size": 2}
     with pytest.raises(error, match=message):
         roi_align_3d(**good | change)
+
+
+def test_sizes_and_scales_may_be_arrays():
+    input, boxes = example()
+    expected = roi_align_3d(input, boxes, (2, 1, 3), (0.5, 1, 2))
+    assert_close(
+        roi_align_3d(input, boxes, np.array([2, 1, 3]), torch.tensor([0.5, 1, 2])), expected
+    )
 
 
 def test_the_registered_operator_checks_what_it_would_read():
