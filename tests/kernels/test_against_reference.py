@@ -11,6 +11,7 @@ from scipy.spatial.transform import Rotation
 
 from roicrop.kernels import reference
 from roicrop.kernels.batch import STORED_TYPES, Batch, Interp, Slab, needed_part
+from tests.kernels.host.builds import examples
 
 seeds = st.integers(0, 2**32 - 1)
 LAYOUTS = ["contiguous", "transposed", "reversed", "spaced"]
@@ -65,7 +66,7 @@ def cut_out(slab, batch):
 
 
 @pytest.mark.parametrize("rotated", [False, True], ids=["separable", "general"])
-@settings(max_examples=200)
+@settings(max_examples=examples(200))
 @given(
     seed=seeds,
     dtype=st.sampled_from(STORED_TYPES),
@@ -83,7 +84,7 @@ def test_kernels_match_the_reference(compiled, rotated, seed, dtype, layout, int
 
 
 @pytest.mark.parametrize("rotated", [False, True], ids=["separable", "general"])
-@settings(max_examples=40)
+@settings(max_examples=examples(40))
 @given(
     seed=seeds,
     dtype=st.sampled_from(STORED_TYPES),

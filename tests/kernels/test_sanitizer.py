@@ -81,7 +81,7 @@ def test_kernels_pass_under_address_sanitizer(tmp_path):
         arguments = ["-qsx", "-p", "no:cacheprovider", *chosen, *SUITES]
         run(sys.executable, "-c", RUN_ON_MODULE, module, *arguments, env=environment, cwd=ROOT)
 
-    on_cpu = ["-m", "not gpu and not host_gpu", "-k", "scalar or avx or wide or cpu"]
+    on_cpu = ["-m", "not gpu and not host_gpu", "-k", "wide or not ops and (scalar or avx or cpu)"]
     with ThreadPoolExecutor(2) as pool:
         # Out here, NVRTC is not slowed by the sanitizer's allocator.
         list(pool.map(lambda program: builds.compiled(program, "sm_90"), PROGRAMS))

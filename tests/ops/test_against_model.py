@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from roicrop.ops import roi_align_2d, roi_align_3d
+from tests.kernels.host.builds import examples
 from tests.ops import model
 
 
@@ -36,7 +37,7 @@ def assert_matches_model(device, values, boxes, size, layout="contiguous", **opt
 
 
 @pytest.mark.usefixtures("deterministic")
-@settings(max_examples=60)
+@settings(max_examples=examples(60))
 @given(
     seed=st.integers(0, 2**32 - 1),
     dims=st.sampled_from([2, 3]),

@@ -20,6 +20,11 @@ _PARAMETER = re.compile(r"\.param (?:\.align \d+ )?\.[a-z](\d+)[^,\[]*(?:\[(\d+)
 _programs_by_cubin = {}
 
 
+def examples(count):
+    """Return how many random cases to run: fewer under the sanitizer, where all is slow."""
+    return count // 3 if SANITIZED else count
+
+
 def folder():
     """The builds' folder, which child processes inherit."""
     if "ROICROP_TEST_BUILDS" not in os.environ:
