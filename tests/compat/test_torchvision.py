@@ -11,11 +11,11 @@ from tests.ops import model
 
 @pytest.fixture(scope="module")
 def theirs():
-    """torchvision must be built for the torch at hand, so no extra can ask for it; CI has it."""
+    """torchvision must be built for the torch at hand, so the test extra does not ask for it."""
     try:
         import torchvision
     except (ImportError, RuntimeError) as error:
-        if os.environ.get("CI"):
+        if os.environ.get("ROICROP_TEST_TORCHVISION"):
             raise
         pytest.skip(f"torchvision does not load: {error}")
     return torchvision.ops
