@@ -1,6 +1,7 @@
 """Numbers as people write them: with a decimal point or a comma, and perhaps grouped."""
 
 import re
+import unicodedata
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +14,7 @@ from roicrop.geometry.arrays import Bools, Floats
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "<na>"}
 _DECIMAL = {mark: re.compile(rf"[-+]?(\d+[{mark}]?\d*|[{mark}]\d+)(e[-+]?\d+)?") for mark in ".,"}
 _GROUPED = {
-    mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}([{other} '\u2019\xa0\u202f]\d{{3}})+([{mark}]\d+)?")
+    mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}([{other} '\u2019]\d{{3}})+([{mark}]\d+)?")
     for mark, other in (".,", ",.")
 }
 _INFINITE = re.compile(r"[-+]?inf(inity)?")
@@ -32,7 +33,7 @@ class Numbers:
 
 
 def _tidy(text: str) -> str:
-    return text.strip().lower().replace("\u2212", "-")
+    return unicodedata.normalize("NFKC", text).strip().lower().replace("\u2212", "-")
 
 
 def _read(text: str, mark: str) -> float | None:

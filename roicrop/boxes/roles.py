@@ -1,6 +1,7 @@
 """Which column holds what."""
 
 import re
+import unicodedata
 from functools import lru_cache
 
 from roicrop.boxes.cells import Cells
@@ -44,7 +45,7 @@ _ROLE_OF = {
 @lru_cache(maxsize=4096)
 def plain_name(name: str) -> str:
     """Drop case, spaces and punctuation: "Center X (mm)" gives "centerxmm"."""
-    return re.sub(r"[\s_.#()\[\]-]", "", name.casefold())
+    return re.sub(r"[\s_.#()\[\]-]", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def role_of(name: str) -> str | None:

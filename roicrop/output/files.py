@@ -30,6 +30,10 @@ def writing(path: Path) -> Iterator[None]:
             f"{path} cannot be written: {reason(error)}.",
             "Make room or allow writing there, or choose another folder. The same command resumes.",
         ) from error
+    except UnicodeEncodeError as error:
+        raise OutputError(
+            f"{path} cannot be named in this locale.", "Set LC_ALL=C.UTF-8, and run again."
+        ) from error
 
 
 def unfinished(path: Path) -> Path:
@@ -45,7 +49,7 @@ def whole_file(path: Path, temporary: Path | None = None) -> Iterator[Path]:
             yield temporary
             temporary.replace(path)
         except BaseException:
-            with suppress(OSError):
+            with suppress(OSError, UnicodeEncodeError):
                 temporary.unlink()
             raise
 

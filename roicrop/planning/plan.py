@@ -74,7 +74,7 @@ def plan_boxes(options: Options, catalogs: dict[str, Catalog]) -> Plan:
     boxes = _usable(table) & (table.shape != Shape.WHOLE)
     states_no_space = boxes.any() and (table.space[boxes] == Space.UNSTATED).all()
     matches = match(table, catalog, skip_missing=options.skip_missing, sources=sources)
-    plan = Plan(options, matches, catalogs, [*table.warnings, *_idle_options(table, options)])
+    plan = Plan(options, matches, catalogs, [*table.warnings, *_needless(table, options)])
     if states_no_space:
         raise _no_space(plan)
     return plan
@@ -120,8 +120,10 @@ def _check_options_fit(table: BoxTable, options: Options) -> None:
         table.fail(points, str(error))
 
 
-def _idle_options(table: BoxTable, options: Options) -> Iterator[str]:
+def _needless(table: BoxTable, options: Options) -> Iterator[str]:
     patch = options.patch
+    if not (table.kept & (table.shape != Shape.NONE)).any():
+        yield "there is no box to cut"
     if patch.spacing and patch.fit is Fit.GROW:
         yield "--fit has no effect with --spacing"
     if patch.spacing and patch.size and (patch.margin_mm or patch.margin_percent):
