@@ -1,0 +1,129 @@
+"""`roicrop check`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from rich.console import Console
+from rich.text import Text
+
+from roicrop.errors import OptionError
+from roicrop_cli import terminal
+from roicrop_cli.shared_options import RUN, Boxes, Format, Shared, Volumes, option, takes_shared
+from roicrop_cli.terminal import printable, say
+
+if TYPE_CHECKING:
+    from roicrop.preview.report import Report
+
+EXAMPLES = terminal.examples(
+    "roicrop check sample_data/ct.nii.gz sample_data/boxes.csv --show",
+    "roicrop check sample_data/dicom sample_data/boxes.csv --size 48 --spacing 1 --png boxes.png",
+    "roicrop check sample_data/ct.nii.gz sample_data/boxes.csv "
+    "--mask sample_data/labels.nii.gz --html boxes.html",
+)
+
+PICTURES = "Pictures"
+
+# Each picture stays in memory until all are drawn.
+_MAX_LIMIT = 500
+
+
+@takes_shared()
+def check(
+    volumes: Volumes,
+    boxes: Boxes = None,
+    *,
+    show: Annotated[bool, option(PICTURES, "--show", None, "Draw in the terminal.")] = False,
+    png: Annotated[str | None, option(PICTURES, "--png", "FILE", "Write a contact sheet.")] = None,
+    html: Annotated[
+        str | None, option(PICTURES, "--html", "FILE", "Write a page that sorts and filters.")
+    ] = None,
+    limit: Annotated[
+        int,
+        option(PICTURES, "--limit", "N", "Boxes to draw, suspect ones first. Default 48."),
+    ] = 48,
+    window: Annotated[
+        str | None,
+        option(
+            PICTURES,
+            "--window",
+            "NAME|LOW,HIGH",
+            "lung, soft, bone, brain, or the values of black and white. Default: by each box.",
+        ),
+    ] = None,
+    shared: Shared,
+    out: Annotated[
+        str | None,
+        option(RUN, "--out -o", "OUT", "crop's folder, to test it and its free space."),
+    ] = None,
+    format: Format = "nii.gz",
+    overwrite: Annotated[
+        bool,
+        option(RUN, "--overwrite", None, "Let --png and --html replace a file of another kind."),
+    ] = False,
+    as_json: terminal.Json = False,
+    quiet: terminal.Quiet = False,
+    debug: terminal.Debug = False,
+) -> None:
+    """Say whether the boxes are right, and show them. Takes crop's arguments, and cuts nothing."""
+    with terminal.reporting(debug=debug):
+        from roicrop.pipeline.api import output_path
+        from roicrop.pipeline.check import Drawing, run_check
+        from roicrop.planning.parse import parse_options
+        from roicrop.planning.values import whole
+        from roicrop.preview.windows import parse_window
+
+        options = parse_options(volumes, boxes, shared.keywords(), format)
+        drawing = Drawing(
+            show=show,
+            png=_file("--png", png),
+            html=_file("--html", html),
+            limit=whole("limit", limit, 1, _MAX_LIMIT),
+            window=None if window is None else parse_window(window),
+        )
+        folder = None if out is None else output_path(out)
+        with terminal.progress("volumes", quiet=quiet) as update:
+            report, pictures = run_check(
+                options, drawing, out=folder, overwrite=overwrite, progress=update
+            )
+        if show:
+            from roicrop_cli.pixels import show_pictures
+
+            show_pictures(report, pictures, stderr=as_json)
+        if as_json:
+            terminal.print_json(report.as_json())
+        elif not quiet:
+            _print_facts(report)
+        _say_findings(report, quiet=quiet)
+        if not quiet:
+            for path in filter(None, [drawing.png if pictures else None, drawing.html]):
+                say(f"Drew {terminal.counted(len(pictures), 'box')} in {path}.")
+            say(report.verdict)
+    if report.failed:
+        raise typer.Exit(1)
+
+
+def _file(name: str, text: str | None) -> Path | None:
+    if text == "":
+        raise OptionError(f"{name} is empty.", "Give the name of the file to write.")
+    return None if text is None else Path(text).expanduser()
+
+
+def _print_facts(report: "Report") -> None:
+    console, facts = Console(soft_wrap=True), report.facts()
+    width = max(len(name) for name, _ in facts) + 2
+    for name, value in facts:
+        console.print(Text.assemble((name.ljust(width), "bold"), printable(value)))
+
+
+def _say_findings(report: "Report", *, quiet: bool) -> None:
+    for finding in report.findings:
+        if finding.fails or not quiet:
+            heading, lines = report.listing(finding)
+            say(f"{heading}:", "error" if finding.fails else "warning")
+            for line in lines:
+                say("  " + line.replace("\n", "\n  "))
+    for warning in [] if quiet else report.warnings:
+        say(warning, "warning")
+    for hint in report.hints:
+        say(hint, "hint")

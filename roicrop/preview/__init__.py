@@ -1,0 +1,1 @@
+"""Whether boxes are right: measurements, a diagnosis of the usual mistakes, and pictures."""
