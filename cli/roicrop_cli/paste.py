@@ -1,0 +1,81 @@
+"""`roicrop paste`."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from roicrop.errors import OptionError
+from roicrop_cli import terminal
+from roicrop_cli.notices import say_all
+from roicrop_cli.shared_options import RUN, Jobs, option
+from roicrop_cli.terminal import counted, say
+
+EXAMPLES = terminal.examples(
+    "roicrop crop sample_data/ct.nii.gz sample_data/boxes.csv -o cut "
+    "--mask sample_data/labels.nii.gz",
+    "roicrop paste cut cut/masks -o pasted --combine vote",
+)
+
+
+def paste(
+    out: Annotated[str, typer.Argument(metavar="OUT", help="The folder that crop wrote.")],
+    predictions: Annotated[
+        str,
+        typer.Argument(
+            metavar="PREDICTIONS", help="A folder with a file <id>.* for each patch, at any depth."
+        ),
+    ],
+    *,
+    folder: Annotated[str, option(RUN, "--out -o", "DIR", "The folder for <volume>.nii.gz.")],
+    combine: Annotated[
+        str,
+        option(RUN, "--combine", "mean|vote", "mean (default) is for scores, and vote for labels."),
+    ] = "mean",
+    ending: Annotated[
+        str, option(RUN, "--ending", "TEXT", "Take only names that end so, as in .mask.npy.")
+    ] = "",
+    volumes: Annotated[
+        str | None, option(RUN, "--volumes", "PATH", "Where the volumes are, if they have moved.")
+    ] = None,
+    overwrite: Annotated[
+        bool, option(RUN, "--overwrite", None, "Replace files that are already in DIR.")
+    ] = False,
+    jobs: Jobs = None,
+    as_json: terminal.Json = False,
+    quiet: terminal.Quiet = False,
+    debug: terminal.Debug = False,
+) -> None:
+    """Put a prediction for each patch back on its volume's own grid."""
+    with terminal.reporting(debug=debug):
+        from roicrop.pipeline.paste import run_paste
+
+        if "" in (out, predictions, folder, volumes):
+            raise OptionError("A path is empty.", "Give OUT, PREDICTIONS and -o DIR.")
+        with terminal.progress("volumes", quiet=quiet) as update:
+            result = run_paste(
+                Path(out).expanduser(),
+                Path(predictions).expanduser(),
+                Path(folder).expanduser(),
+                combine=combine,
+                ending=ending,
+                volumes=volumes,
+                jobs=jobs,
+                overwrite=overwrite,
+                progress=update,
+            )
+        if not quiet:
+            say_all(result.warnings, "warning")
+        say_all(result.failures, "error")
+        if not quiet:
+            counts = {"missing": result.missing, "failed": result.failed}
+            others = ", ".join(f"{count:,} {name}" for name, count in counts.items() if count)
+            say(
+                f"{counted(result.pasted, 'prediction')} on {counted(len(result.files), 'volume')} "
+                f"in {folder}{f' ({others})' if others else ''}."
+            )
+        if as_json:
+            terminal.print_json(asdict(result))
+    if result.failed:
+        raise typer.Exit(1)

@@ -1,0 +1,59 @@
+"""An array on a volume's grid, as a NIfTI file."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from isal import igzip
+from nibabel.nifti1 import Nifti1Header
+from nibabel.nifti2 import Nifti2Header
+from numpy.typing import NDArray
+
+from roicrop.geometry.axes import LPS_TO_RAS
+from roicrop.output.files import whole_file
+from roicrop.volumes.volume import Header
+
+_NIFTI1_MAX_SIDE = 32767
+
+
+def write_volume(path: Path, voxels_czyx: NDArray[Any], like: Header) -> list[str]:
+    """Write the voxels with the geometry of `like`, and return what NIfTI could not hold of it."""
+    grid, notes = like.grid, []
+    kind: Any = Nifti1Header if max(voxels_czyx.shape) <= _NIFTI1_MAX_SIDE else Nifti2Header
+    header = kind()
+    header.set_data_dtype(voxels_czyx.dtype)
+    header.set_data_shape(voxels_czyx.shape[::-1][: 3 if len(voxels_czyx) == 1 else 4])
+    header.set_xyzt_units("mm")
+    header.set_data_offset(kind.single_vox_offset)
+
+    to_world = grid.voxel_to_world.copy()
+    if (positions := grid.slice_positions) is not None:
+        even, step = np.linspace(positions[0], positions[-1], len(positions), retstep=True)
+        error_mm = np.abs(even - positions).max() * np.linalg.norm(to_world[:3, 2])
+        to_world[:, 3] += to_world[:, 2] * positions[0]
+        to_world[:, 2] *= step
+        header["descrip"] = f"uneven slices: positions are off by up to {error_mm:.3g} mm"
+        notes.append(
+            "NIfTI cannot hold this volume's uneven slices. The file matches the scan slice for "
+            f"slice, but its header spaces them evenly, which is off by up to {error_mm:.3g} mm"
+        )
+    # With a code of 0, a form is unset, and only the voxel's size is kept.
+    exact = like.oriented and not grid.is_sheared
+    header.set_qform(LPS_TO_RAS @ to_world, code="scanner" if exact else 0)
+    header.set_sform(LPS_TO_RAS @ to_world, code="scanner" if like.oriented else 0)
+    if grid.is_sheared:
+        notes.append(
+            "the volume is sheared, which only the file's sform can hold; nibabel reads that, "
+            "while programs built on ITK may refuse it"
+        )
+
+    with (
+        whole_file(path) as temporary,
+        temporary.open("wb") as file,
+        igzip.IGzipFile("", "wb", 1, file, mtime=0) as stream,
+    ):
+        stream.write(header.binaryblock.ljust(kind.single_vox_offset, b"\0"))
+        for channel in voxels_czyx:
+            for plane in channel:
+                stream.write(plane.tobytes())
+    return notes
