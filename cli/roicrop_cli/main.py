@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 import roicrop
-from roicrop_cli import crop, doctor, info, merge, status, submit
+from roicrop_cli import check, convert, crop, doctor, info, merge, paste, status, submit
 
 app = typer.Typer(
     name="roicrop",
@@ -15,7 +15,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-for _module in (crop, info, submit, status, merge, doctor):
+for _module in (crop, check, info, convert, paste, submit, status, merge, doctor):
     _name = _module.__name__.rpartition(".")[2]
     app.command(epilog=_module.EXAMPLES, no_args_is_help=_module is not doctor)(
         getattr(_module, _name)

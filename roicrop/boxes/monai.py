@@ -8,7 +8,7 @@ from roicrop.boxes.formats import Reading, expect, numbers_of, scalars
 from roicrop.boxes.roles import CENTER, FIRST, SECOND, SIZE
 from roicrop.errors import BoxFileError
 
-_LAYOUTS = {
+LAYOUTS = {
     "cccwhd": CENTER + SIZE,
     "xyzwhd": FIRST + SIZE,
     "xyzxyz": FIRST + SECOND,
@@ -31,10 +31,10 @@ def is_monai(document: Any) -> bool:
 
 def read_monai(path: Path, document: Any, layout: str | None) -> Reading:
     expect(path, is_monai(document), "MONAI", "lists of cases, each with an image and a box")
-    if layout not in _LAYOUTS:
+    if layout not in LAYOUTS:
         raise BoxFileError(
             f"{path} is a MONAI data list, which does not say what its six numbers mean.",
-            f"Pass --layout {'|'.join(_LAYOUTS)} (its gt_box_mode), and --space.",
+            f"Pass --layout {'|'.join(LAYOUTS)} (its gt_box_mode), and --space.",
         )
     return Reading("MONAI", enumerate(_boxes(path, document, layout), 1), None, open_ended=True)
 
@@ -54,7 +54,7 @@ def _boxes(path: Path, document: Any, layout: str) -> Iterator[dict[str, Any]]:
             )
             common = {"volume": case["image"], "split": split} | scalars(case, but={"image"})
             if not boxes:
-                yield common | dict.fromkeys(_LAYOUTS[layout])
+                yield common | dict.fromkeys(LAYOUTS[layout])
             for n, box in enumerate(boxes):
                 own = {name: values[n] for name, values in per_box.items()}
-                yield common | numbers_of(box, _LAYOUTS[layout]) | own
+                yield common | numbers_of(box, LAYOUTS[layout]) | own

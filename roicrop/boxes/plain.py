@@ -45,7 +45,7 @@ def boxes_from_cells(cells: Cells, options: BoxOptions, space: str | None = None
     reader = _Coordinates(cells, roles, table, layouts)
     titles = reader.read(layouts)
     _read_spaces(cells, roles, table, options.space, space)
-    _count_from_zero(table, options)
+    count_from_zero(table, options)
     used = {roles[role] for role in reader.used | ({"volume", "id", "space"} & roles.keys())}
 
     lengths = reader.used - {"diameter", "radius"}
@@ -184,7 +184,7 @@ def _read_spaces(
         table.warnings.append(f"--space {option} overrides the box file, which says {said[0]}")
 
 
-def _count_from_zero(table: BoxTable, options: BoxOptions) -> None:
+def count_from_zero(table: BoxTable, options: BoxOptions) -> None:
     voxels = table.space == Space.VOXEL
     corners = voxels & (table.shape == Shape.CORNERS)
     if options.one_based:

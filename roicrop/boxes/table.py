@@ -59,6 +59,8 @@ class BoxTable:
     warning: Texts
     axes: Floats | None = None  # (N, 3, 3), the axes in columns, if any box is rotated
     carried: dict[str, Texts] = field(default_factory=dict)
+    # For a plain table, each role's column as `--columns` would name it.
+    columns: dict[str, str] = field(default_factory=dict)
     reading: str = ""  # how the file was read, for the summary
     warnings: list[str] = field(default_factory=list)
 
@@ -119,7 +121,7 @@ def concatenate(tables: list[BoxTable]) -> BoxTable:
     columns: dict[str, Any] = {
         item.name: np.concatenate([getattr(table, item.name) for table in tables])
         for item in fields(BoxTable)
-        if item.name not in ("axes", "carried", "reading", "warnings")
+        if item.name not in ("axes", "carried", "columns", "reading", "warnings")
     }
     if any(table.axes is not None for table in tables):
         columns["axes"] = np.concatenate(
@@ -132,6 +134,7 @@ def concatenate(tables: list[BoxTable]) -> BoxTable:
             name: np.concatenate([t.carried.get(name, blank_texts(len(t))) for t in tables])
             for name in dict.fromkeys(name for table in tables for name in table.carried)
         },
+        columns=tables[0].columns if all(t.columns == tables[0].columns for t in tables) else {},
         reading=f"{len(tables)} files: {'; '.join(readings[:3])}{'; ...' * (len(readings) > 3)}",
         warnings=list(dict.fromkeys(warning for table in tables for warning in table.warnings)),
     )

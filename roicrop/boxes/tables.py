@@ -7,7 +7,7 @@ from roicrop.boxes.cells import Cells
 from roicrop.boxes.options import BoxOptions
 from roicrop.boxes.plain import boxes_from_cells
 from roicrop.boxes.presets import TABLE_PRESETS, Preset
-from roicrop.boxes.roles import NUMERIC, POINT, find_column, listing, plain_name
+from roicrop.boxes.roles import NUMERIC, POINT, assign_roles, find_column, listing, plain_name
 from roicrop.boxes.table import BoxTable, texts
 from roicrop.errors import BoxFileError
 
@@ -17,6 +17,10 @@ def boxes_from_table(cells: Cells, options: BoxOptions) -> BoxTable:
     if preset is None:
         table = boxes_from_cells(cells, options)
         table.order_unstated[:] = True
+        for role, n in assign_roles(cells, options.columns).items():
+            name = cells.names[n].strip()
+            nameable = name and name.isprintable() and "=" not in name
+            table.columns[role] = name if nameable and cells.names.count(name) == 1 else str(n + 1)
         return table
 
     cells.kind = f"{preset.title} {cells.kind}"

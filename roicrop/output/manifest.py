@@ -51,12 +51,12 @@ def format_numbers(numbers: Iterable[float]) -> str:
     return " ".join(f"{round(number, 9) + 0.0:.15g}" for number in numbers)
 
 
-def _guarded(cell: str) -> str:
+def guarded(cell: str) -> str:
     return f"'{cell}" if _FORMULA.match(cell) and not _NUMBERS.fullmatch(cell) else cell
 
 
 def _unguarded(cell: str) -> str:
-    return cell[1:] if cell.startswith("'") and _guarded(cell[1:]) == cell else cell
+    return cell[1:] if cell.startswith("'") and guarded(cell[1:]) == cell else cell
 
 
 def write_manifest(file: TextIO, columns: list[str], rows: Iterable[list[str]]) -> None:
@@ -65,7 +65,7 @@ def write_manifest(file: TextIO, columns: list[str], rows: Iterable[list[str]]) 
     quoted = csv.writer(file, lineterminator="\n", quoting=csv.QUOTE_ALL)
     for group in ([columns], rows):
         for row in group:
-            (quoted if "\r" in "".join(row) else plain).writerow(map(_guarded, row))
+            (quoted if "\r" in "".join(row) else plain).writerow(map(guarded, row))
 
 
 def iter_manifest(path: Path) -> Iterator[dict[str, str]]:

@@ -57,7 +57,7 @@ def _load(image: Image, backend: Backend, verify: bool) -> _Loaded:
 
     fill = None if options.fill == "edge" else options.fill
     if options.fill is None:
-        fill = AIR_HU if header.modality == "CT" or (probes and _looks_like_ct(slabs[0])) else 0.0
+        fill = AIR_HU if header.modality == "CT" or (probes and looks_like_ct(slabs[0])) else 0.0
     return _Loaded(
         image,
         np.array([slab.first_slice for slab in slabs]),
@@ -67,7 +67,7 @@ def _load(image: Image, backend: Backend, verify: bool) -> _Loaded:
     )
 
 
-def _looks_like_ct(slab: Slab) -> bool:
+def looks_like_ct(slab: Slab) -> bool:
     with np.errstate(all="ignore"):
         first_slice = slab.voxels_czyx[0, 0] * float(slab.slope) + slab.intercept
     return bool((first_slice < _CT_BELOW).any())

@@ -31,6 +31,7 @@ from roicrop.pipeline.writing import Writer
 from roicrop.planning.matching import Group
 from roicrop.planning.options import Options
 from roicrop.planning.plan import Plan, open_plan
+from roicrop.preview.diagnosis import hints_for
 
 Progress = Callable[[int, int], None]
 
@@ -77,6 +78,7 @@ def run_crop(
                     writer.abandon()
             if count == 1:
                 finish(out, lease, journal.path)
+        hints = hints_for(plan, groups) if 2 * tally.counts["failed"] > total else []
 
     return Summary(
         out=str(out),
@@ -90,7 +92,7 @@ def run_crop(
         device=backend.name,
         reading=plan.table.reading,
         failures=tally.failures(),
-        warnings=[*map(Notice, device_warnings), *tally.warnings()],
+        warnings=[*map(Notice, device_warnings), *tally.warnings(), *map(Notice, hints)],
     )
 
 
