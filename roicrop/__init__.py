@@ -1,6 +1,7 @@
 """Cut fixed-size patches out of medical volumes.
 
-The names in `__all__` are public. Everything else is private and may change.
+The names in `__all__`, `roicrop.ops` and `roicrop.compat` are public.
+Everything else is private and may change.
 """
 
 import importlib
@@ -41,6 +42,8 @@ _LAZY = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
+        if name in ("ops", "compat"):
+            return importlib.import_module(f"roicrop.{name}")
         if name not in _LAZY:
             raise AttributeError(f"module 'roicrop' has no attribute {name!r}")
         return getattr(importlib.import_module(_LAZY[name]), name)

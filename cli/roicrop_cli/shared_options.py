@@ -303,7 +303,7 @@ def takes_shared(*panels: str) -> Callable[[Callable[..., None]], Callable[..., 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
         @wraps(command)
         def run(**arguments: Any) -> None:
-            values: dict[str, Any] = {name: arguments.pop(name, d) for name, d in defaults.items()}
+            values: dict[str, Any] = defaults | {p.name: arguments.pop(p.name) for p in offered}
             command(shared=Shared(**values), **arguments)
 
         own = list(inspect.signature(command).parameters.values())

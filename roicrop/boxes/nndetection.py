@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from roicrop.boxes.formats import FAULT, Reading, expect, numbers_of
+from roicrop.boxes.formats import Reading, expect, numbers_of
 from roicrop.boxes.pickles import Array
 from roicrop.boxes.records import Record
 from roicrop.errors import BoxFileError
@@ -33,13 +33,13 @@ def _as_list(value: Any) -> list[Any] | None:
     return list(value) if isinstance(value, list | tuple) else None
 
 
-def _numbers(value: Any, count: int) -> list[float | None] | None:
+def _numbers(value: Any, count: int) -> list[float] | None:
     """Return `count` plain numbers. Nothing deeper is looked at: a pickle may refer to itself."""
     if isinstance(value, list | tuple) and len(value) != count:
         return None
     items = _as_list(value) or []
-    numbers = [n if isinstance(n, float | int) and abs(n) < 1e15 else None for n in items]
-    return numbers if len(numbers) == count else None
+    plain = all(isinstance(n, float) or (isinstance(n, int) and abs(n) < 1e15) for n in items)
+    return items if plain and len(items) == count else None
 
 
 def _records(path: Path, document: dict[str, Any]) -> Iterator[Record]:
@@ -52,11 +52,10 @@ def _records(path: Path, document: dict[str, Any]) -> Iterator[Record]:
         if f"pred_{name}s" in document
     }
     for name, values in others.items():
-        expect(path, len(values) == len(boxes), "nnDetection", f"a {name} for each box")
+        expect(path, len(values) == len(boxes), "nnDetection", f"a number as each box's {name}")
     for n, box in enumerate(boxes):
         record = numbers_of(_numbers(box, len(_ORDER)), _ORDER)
         # A box runs from its first index minus 1 to its last plus 1.
         for low in ("x1", "y1", "z1"):
-            if FAULT not in record and record[low] is not None:
-                record[low] += 1
+            record[low] += 1
         yield n + 1, record | {name: values[n] for name, values in others.items()}

@@ -203,13 +203,13 @@ def _check_fit(rows: BoxTable, placed: Placed, grid: Grid, name: str) -> None:
     gap = np.maximum(np.maximum(low - center - reach, center - reach - high), 0)[outside]
     distance_mm = np.linalg.norm(gap * grid.spacing_mm, axis=1)
     mirrored = transform(grid.world_to_voxel, placed.center_mm[outside] * _NEGATE_XY)
-    fits_mirrored = ((mirrored >= low) & (mirrored <= high)).all(axis=1) & ~placed.in_voxels[
-        outside
-    ]
-    for row, distance, fits in zip(outside.tolist(), distance_mm, fits_mirrored, strict=True):
+    fits_mirrored = ((mirrored >= low) & (mirrored <= high)).all(axis=1)
+    fits_mirrored &= ~placed.in_voxels[outside]
+    others = np.where(rows.space[outside] == Space.LPS, "ras", "lps")
+    columns = (outside, distance_mm, fits_mirrored, others)
+    for row, distance, fits, other in zip(*(column.tolist() for column in columns), strict=True):
         fault = f"The box lies {f'{distance:,.0f} mm' if distance >= 1 else 'just'} outside {name}."
         if fits:
-            other = "ras" if rows.space[row] == Space.LPS else "lps"
             fault += f" It fits if x and y are negated: if the file is in {other.upper()}, "
             fault += f"pass --space {other}."
         rows.fault[row] = fault

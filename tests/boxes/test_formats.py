@@ -148,3 +148,8 @@ def test_real_box_files(real_data, tmp_path, name, options, first_center):
     found = patches(stand_in.parent, boxes, size=1, verify=False, **options)
     assert "ok" in {patch.status for patch in found} <= {"ok", "skipped"}
     assert_allclose([float(found[0].row[f"center_{a}"]) for a in "lps"], first_center)
+
+
+def test_an_nndetection_box_of_text_fails_and_is_not_skipped(tmp_path, volume):
+    (tmp_path / "a.json").write_text(json.dumps({"pred_boxes": [list("429939")], "restore": True}))
+    assert "6 numbers" in failure(patches(volume, tmp_path / "a.json"))
