@@ -58,12 +58,15 @@ def with_roicrop(folder):
         return sum(len(plan_volume(plan, group).rows) for group in plan.matches.groups)
 
 
-def measure(tool, folder, rows):
-    """Return the best seconds, and the peak MiB."""
-    command = [sys.executable, __file__, tool.__name__, folder]
-    runs = [json.loads(subprocess.check_output(command)) for _ in range(3)]
-    assert all(run["boxes"] == rows for run in runs), runs
-    return min(run["seconds"] for run in runs), max(run["peak_mib"] for run in runs)
+def measure(folder, rows):
+    """Return the best seconds of each tool, taken in turns, and roicrop's peak MiB."""
+    runs = {"with_csv": [], "with_roicrop": []}
+    for tool in list(runs) * 3:
+        command = [sys.executable, __file__, tool, folder]
+        runs[tool].append(json.loads(subprocess.check_output(command)))
+        assert runs[tool][-1]["boxes"] == rows
+    best = [min(run["seconds"] for run in own) for own in runs.values()]
+    return *best, max(run["peak_mib"] for run in runs["with_roicrop"])
 
 
 def main():
@@ -77,8 +80,7 @@ def main():
     ):
         with tempfile.TemporaryDirectory() as folder:
             make_data(Path(folder), rows, scans)
-            peer, _ = measure(with_csv, folder, rows)
-            ours, peak = measure(with_roicrop, folder, rows)
+            peer, ours, peak = measure(folder, rows)
         cells = [f"{rows:,}", scans, f"{peer:.2f} s", f"{ours:.2f} s", f"{ours / peer:.1f}"]
         print(f"| {' | '.join(map(str, cells))} | {peak:.0f} MiB |", flush=True)
 

@@ -19,7 +19,6 @@ EXAMPLES = terminal.examples(
 WRITING = "What to write"
 
 
-# `takes_shared` claims every argument that has a shared option's name, so these have others.
 @takes_shared(BOXES)
 def convert(
     volumes: Volumes,

@@ -13,8 +13,9 @@ from roicrop.boxes.table import Texts, blank_texts, texts
 from roicrop.errors import BoxFileError
 from roicrop.geometry.arrays import Ints
 
-# Rows are Python objects only this many at a time.
-_ROWS_AT_ONCE = 4096
+# Rows are Python objects only this many at a time. More would outlive the garbage collector's
+# young generations, and set off full collections.
+_ROWS_AT_ONCE = 256
 _MAX_CELLS = 1 << 27
 
 Item = TypeVar("Item")

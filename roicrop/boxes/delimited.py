@@ -1,10 +1,10 @@
 """CSV and its kin, with commas, semicolons, tabs, bars or spaces between cells."""
 
 import csv
-import re
+import io
 from collections import Counter
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
 from pathlib import Path
 
 from roicrop.boxes.cells import Cells
@@ -12,7 +12,6 @@ from roicrop.boxes.sheet import TOP_ROWS, Row, cells_from_rows, header_score
 from roicrop.errors import BoxFileError
 
 _KINDS = {",": "CSV", ";": "CSV with semicolons", "\t": "TSV", "|": "bars", " ": "spaced columns"}
-_LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
 _BLOCK = 1 << 20
 
 
@@ -23,18 +22,19 @@ def read_delimited(path: Path, text: str, stated: dict[str, str]) -> Cells:
     return cells
 
 
-def _lines(text: str) -> Iterator[str]:
-    """Split at line ends alone, and a block at a time: StringIO takes four bytes to a letter."""
+def _blocks_of_lines(text: str) -> Iterator[Iterable[str]]:
+    """A block at a time, since StringIO takes four bytes to a letter."""
     start = 0
     while start < len(text):
         end = text.find("\n", start + _BLOCK) + 1 or len(text)
-        yield from _LINE.findall(text, start, end)
+        yield io.StringIO(text[start:end], newline="")
         start = end
 
 
 def _rows(path: Path, text: str, separator: str, *, strict: bool = True) -> Iterator[Row]:
     # Strict, because a quote that is never closed would swallow the rows after it.
-    reader = csv.reader(_lines(text), delimiter=separator, skipinitialspace=True, strict=strict)
+    lines = chain.from_iterable(_blocks_of_lines(text))
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
     line = 1
     try:
         for cells in reader:

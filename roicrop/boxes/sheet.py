@@ -29,7 +29,7 @@ def header_score(cells: list[str], stated: dict[str, str]) -> int:
 
 def cells_from_rows(path: Path, kind: str, rows: Iterable[Row], stated: dict[str, str]) -> Cells:
     """`stated` is `--columns`, which may name the header's cells or say that there is none."""
-    filled = (row for row in rows if any(row[1]) and not "".join(row[1]).isspace())
+    filled = (row for row in rows if "".join(row[1]).strip())
     top = list(islice(filled, TOP_ROWS))
     if not top:
         raise BoxFileError(

@@ -70,7 +70,8 @@ class BoxTable:
     def fail(self, rows: Bools | np.bool_ | int, fault: str) -> None:
         """Mark rows as failed; a row keeps its first fault."""
         chosen = np.flatnonzero(rows) if isinstance(rows, np.ndarray) else np.array([rows])
-        self.fault[chosen[self.fault[chosen] == ""]] = fault
+        if len(chosen):
+            self.fault[chosen[self.fault[chosen] == ""]] = fault
 
     def take(self, rows: Ints | Bools) -> "BoxTable":
         columns: dict[str, Any] = {

@@ -45,6 +45,14 @@ def skew(axes: Floats) -> Floats:
     return worst
 
 
+def inverses(axes: Floats) -> Floats:
+    """Invert each set by cross products, which is several times quicker than LAPACK at 3x3."""
+    a, b, c = np.moveaxis(axes, -1, 0)
+    rows = np.stack([np.cross(b, c), np.cross(c, a), np.cross(a, b)], axis=1)
+    inverse: Floats = rows / np.einsum("ni,ni->n", a, rows[:, 0])[:, None, None]
+    return inverse
+
+
 def nearest_rotation(axes: Floats) -> Floats:
     """Return the perpendicular unit axes nearest each set; a mirrored set stays mirrored."""
     left, _, right = np.linalg.svd(axes)

@@ -82,7 +82,8 @@ def slice_index(coordinate: Floats, slice_positions: Floats | None) -> Floats:
 def transform(affine: Floats, points: Floats) -> Floats:
     """Apply a (4, 4) affine to (..., 3) points."""
     # Not a matrix product: BLAS rounds differently for different numbers of points.
-    moved: Floats = (points[..., None, :] * affine[:3, :3]).sum(axis=-1) + affine[:3, 3]
+    x, y, z = (points[..., axis, None] * affine[:3, axis] for axis in range(3))
+    moved: Floats = x + y + z + affine[:3, 3]
     return moved
 
 

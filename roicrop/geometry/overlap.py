@@ -38,13 +38,14 @@ def fraction_within(center: Floats, edges: Floats, low: Floats, high: Floats) ->
     zero: a point is 1 or 0, and a rectangle is measured by its area.
     """
     below, above = low - center, high - center
-    reach = np.abs(edges).sum(axis=2) / 2
+    x, y, z = np.moveaxis(np.abs(edges), 2, 0)  # NumPy is slow to reduce so short an axis
+    reach = (x + y + z) / 2
     held = (below <= _TOUCHING - reach) & (above >= reach - _TOUCHING)
     length = np.minimum(above, reach) - np.maximum(below, -reach)
     shares = np.where(held, 1.0, np.where(length > _TOUCHING, length, 0) / (2 * reach + 1e-300))
     fraction: Floats = shares.prod(axis=1)
 
-    aligned = (2 * reach - np.abs(edges).max(axis=2) < _TOUCHING).all(axis=1)
+    aligned = (2 * reach - np.maximum(np.maximum(x, y), z) < _TOUCHING).all(axis=1)
     slanted = np.flatnonzero(~aligned & (fraction > 0) & ~held.all(axis=1))
     for start in range(0, len(slanted), _BOXES_AT_ONCE):
         some = slanted[start : start + _BOXES_AT_ONCE]

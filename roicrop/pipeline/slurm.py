@@ -7,7 +7,6 @@ import re
 import shutil
 import signal
 import subprocess
-import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -23,13 +22,24 @@ from roicrop.planning.values import refusal
 LOGS = "logs"
 _JOBS = "jobs.json"
 _MERGE = "merge"
+_MAX_REQUEUES = 3
 _POLL_SECONDS = (0.5, 30)
 
 # SLURM reads these in the name of a log file, and a line end would end the directive.
 _UNSAFE_IN_PATH = re.compile(r"[%\\\x00-\x1f]")
 _TIME = re.compile(r"(?:(\d+)-)?(\d+)(?::(\d+))?(?::(\d+))?")
 # Set by roicrop, so that the array is the shards and the merge follows it.
-_OURS = {"array", "wrap", "output", "error", "ntasks", "nodes", "ntasks-per-node", "chdir"}
+_OURS = {
+    "array",
+    "wrap",
+    "signal",
+    "output",
+    "error",
+    "ntasks",
+    "nodes",
+    "ntasks-per-node",
+    "chdir",
+}
 
 
 @dataclass(frozen=True)
@@ -77,19 +87,25 @@ class _Task:
 
     def __call__(self, shard: str) -> None:
         # submitit has its tasks ignore SIGTERM, which would make scancel wait for SIGKILL.
-        signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        # submitit's own requeueing needs a time limit, and ours may be the partition's.
+        signal.signal(signal.SIGUSR2, _requeue)
         os.chdir(self.folder)
         log = logging.getLogger("submitit")
-        if shard == _MERGE:
-            log.info("merged: %s", dict(merge(Path(self.arguments["out"]).expanduser()).statuses()))
-        else:
-            log.info("shard %s: %s", shard, crop(**self.arguments, shard=shard))
+        try:
+            if shard == _MERGE:
+                merged = merge(Path(self.arguments["out"]).expanduser())
+                log.info("merged: %s", dict(merged.statuses()))
+            else:
+                log.info("shard %s: %s", shard, crop(**self.arguments, shard=shard))
+        except KeyboardInterrupt:
+            os._exit(143)  # a normal exit would wait for the threads
 
-    def checkpoint(self, shard: str) -> Any:
-        """Have a task that reaches its time limit requeued; it then resumes."""
-        from submitit.helpers import DelayedSubmission
 
-        return DelayedSubmission(self, shard)
+def _requeue(*_: object) -> None:
+    """Answer SLURM's warning of the time limit. The task is ended, runs again, and resumes."""
+    if int(os.environ.get("SLURM_RESTART_COUNT", 0)) < _MAX_REQUEUES:
+        subprocess.run(["scontrol", "requeue", os.environ["SLURM_JOB_ID"]], check=False)
 
 
 class Cluster:

@@ -1,7 +1,8 @@
 """Matching rows to volumes, and giving each box its id."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import dataclass
+from itertools import count
 
 import numpy as np
 
@@ -78,8 +79,12 @@ def _resolve(
 ) -> tuple[list[Source | str], Ints]:
     """Return what each distinct reference names (itself, if nothing), and each row's among them."""
     references: dict[tuple[str, bool], int] = {}
-    pairs = zip(table.volume, table.paired.tolist(), strict=True)
-    owner = np.fromiter((references.setdefault(p, len(references)) for p in pairs), np.int64)
+    # Rows come in runs of one volume, and only each run's first is looked at.
+    first = np.ones(len(table), bool)
+    first[1:] = (table.volume[1:] != table.volume[:-1]) | (table.paired[1:] != table.paired[:-1])
+    pairs = zip(table.volume[first], table.paired[first].tolist(), strict=True)
+    runs = np.fromiter((references.setdefault(p, len(references)) for p in pairs), np.int64)
+    owner = runs[np.cumsum(first) - 1]
 
     found: list[Source | str] = []
     faults, reasons = [""] * len(references), [""] * len(references)
@@ -97,6 +102,7 @@ def _resolve(
                 faults[number] = str(error) + (f" The nearest is {nearest!r}." if nearest else "")
                 faults[number] += " Pass --skip-missing to skip such rows."
     open_rows = (table.fault == "") & (skipped == "")
+    open_rows &= np.array([isinstance(item, str) for item in found], bool)[owner]
     table.fault[open_rows] = texts(faults)[owner[open_rows]]
     skipped[open_rows] = texts(reasons)[owner[open_rows]]
     return found, owner
@@ -104,13 +110,14 @@ def _resolve(
 
 def _ids(table: BoxTable, volume_names: list[str], owner: Ints) -> Texts:
     stems = [safe_name(name.rpartition("/")[2] or "box") for name in volume_names]
-    counts: Counter[str] = Counter()
-    ids = []
-    for own, volume in zip(table.id, owner.tolist(), strict=True):
-        counts[stem := stems[volume]] += 1
-        ids.append(safe_name(own) if own else f"{stem}_{counts[stem]:04d}")
-    final = texts(distinct(ids))
-    for row in np.flatnonzero((table.id != "") & (final != table.id)).tolist():
+    counters = {stem: count(1) for stem in stems}
+    ids = [f"{stems[n]}_{next(counters[stems[n]]):04d}" for n in owner.tolist()]
+    named = np.flatnonzero(table.id != "")
+    for row, own in zip(named.tolist(), table.id[named], strict=True):
+        ids[row] = safe_name(own)
+    may_clash = len(named) or len({stem.casefold() for stem in counters}) < len(counters)
+    final = texts(distinct(ids) if may_clash else ids)
+    for row in named[final[named] != table.id[named]].tolist():
         note = f"its id, {table.id[row][:200]!r}, was changed to be a safe and unique file name"
         table.warning[row] = "; ".join(filter(None, [table.warning[row], note]))
     return final

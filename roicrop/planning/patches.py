@@ -9,6 +9,7 @@ from roicrop.geometry.arrays import Bools, Floats, Ints
 from roicrop.geometry.axes import (
     PERPENDICULAR,
     axes_of_code,
+    inverses,
     nearest_order,
     reordered,
     signed_towards,
@@ -43,7 +44,8 @@ def plan_patches(rows: BoxTable, boxes: Placed, grid: Grid, options: PatchOption
         boxes.round[:, None, None], axes * boxes.round_size_mm[:, None, :], boxes.edges_mm
     )
     # The box's edges along the patch's axes. Where the two differ, the patch encloses the box.
-    edges = np.linalg.solve(axes, edges_mm)
+    to_patch = inverses(axes)
+    edges = to_patch @ edges_mm
     extent_mm = np.abs(edges).sum(axis=2)
     fixed = boxes.flat[:, None] & np.array([False, False, True])
     wanted_mm = extent_mm * (1 + options.margin_percent / 50) + 2 * options.margin_mm
@@ -58,7 +60,7 @@ def plan_patches(rows: BoxTable, boxes: Placed, grid: Grid, options: PatchOption
     patch_to_world[:, :3, :3] = steps = axes * spacing_mm[:, None, :]
     patch_to_world[:, :3, 3] = center_mm - (steps * (size[:, None, :] - 1) / 2).sum(axis=2)
 
-    offset = np.linalg.solve(axes, (boxes.center_mm - center_mm)[:, :, None])[:, :, 0]
+    offset = (to_patch @ (boxes.center_mm - center_mm)[:, :, None])[:, :, 0]
     middle, half = size / 2 + offset / spacing_mm, extent_mm / spacing_mm / 2
     covered = fraction_within(
         middle, edges / spacing_mm[:, :, None], np.zeros(3), size.astype(float)
@@ -91,7 +93,7 @@ def _patch_axes(rows: BoxTable, boxes: Placed, grid: Grid, options: PatchOptions
         )
         axes[:], keeps_order[:] = np.eye(3), False
 
-    for flat in (False, True):
+    for flat in set(boxes.flat.tolist()):
         some = boxes.flat == flat
         target = _target_axes(grid, options.orient, flat=flat)
         order = nearest_order(axes[some], target * [1, 1, 10 if flat else 1])

@@ -68,10 +68,10 @@ def plan_sampling(patches: Patches, grid: Grid, interp: Interp, samples: int | N
 
 def merged_spans(spans: Ints) -> list[range]:
     """Return the runs of slices that (N, 2) spans cover, ascending."""
-    runs: list[range] = []
-    for start, stop in np.unique(spans, axis=0).tolist():
-        if runs and start <= runs[-1].stop:
-            runs[-1] = range(runs[-1].start, max(stop, runs[-1].stop))
-        else:
-            runs.append(range(start, stop))
-    return runs
+    if not len(spans):
+        return []
+    starts, stops = np.sort(spans[:, 0]), np.sort(spans[:, 1])
+    # Where n spans have stopped before the next one starts, none is open.
+    breaks = starts[1:] > stops[:-1]
+    firsts, lasts = starts[np.append(True, breaks)], stops[np.append(breaks, True)]
+    return list(map(range, firsts.tolist(), lasts.tolist()))

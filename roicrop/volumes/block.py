@@ -78,7 +78,10 @@ class BlockVolume:
         slice_bytes = width * height * dtype.itemsize
         if self.interleaved:
             slice_bytes, channels = slice_bytes * self.header.channels, range(1)
-        buffers = [np.empty((len(channels), len(span) * slice_bytes), np.uint8) for span in spans]
+        # One allocation is large enough to go back to the system; several would stay in the heap.
+        ends = np.cumsum([len(channels) * len(span) * slice_bytes for span in spans])
+        parts = np.split(np.empty(ends[-1], np.uint8), ends[:-1])
+        buffers = [part.reshape(len(channels), -1) for part in parts]
         with inflating(self.path, stream_start) as stream:
             for row, channel in enumerate(channels):
                 for span, buffer in zip(spans, buffers, strict=True):

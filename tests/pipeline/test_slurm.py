@@ -12,7 +12,7 @@ import pytest
 import roicrop
 from roicrop import OptionError
 from roicrop.pipeline.slurm import Cluster, Resources
-from tests.helpers import COMMAND, run, tree
+from tests.helpers import COMMAND, centered, noise, rotation, run, tree, write_nifti, write_table
 from tests.pipeline.slurm import CannotStartError, one_node_slurm
 
 
@@ -29,11 +29,15 @@ def node():
             pytest.skip(f"SLURM cannot start here: {error}")
 
 
-def wait_until_empty(node):
+def wait_until(holds):
     deadline = time.monotonic() + 120
-    while node("squeue", "--noheader").stdout:
+    while not holds():
         assert time.monotonic() < deadline
         time.sleep(0.3)
+
+
+def wait_until_empty(node):
+    wait_until(lambda: not node("squeue", "--noheader").stdout)
 
 
 def test_submit_cancel_one_task_submit_again_and_merge(study, tmp_path, node):
@@ -77,6 +81,24 @@ def test_shard_auto_in_a_plain_array_that_starts_from_five(study, tmp_path, node
     node("sbatch", "--array=5-9:2", f"--output={tmp_path}/%a.log", tmp_path / "job.sh", *command)
     wait_until_empty(node)
     assert "21 ok" in run("merge", study.out).stderr
+
+
+def test_a_task_near_its_time_limit_is_requeued_and_frees_its_shard(tmp_path, node):
+    volume, out = write_nifti(tmp_path / "v.nii", noise()), tmp_path / "out"
+    endless = centered((5, 42, 116), (20, 20, 20), axes=rotation("z", 30))
+    arguments = [volume, write_table(tmp_path / "b.csv", endless), "-o", out, "--shards", 1]
+    options = ["--size", 31, "--samples", 64, "--interp", "cubic", "--json"]
+    jobs = json.loads(node(*COMMAND, "submit", *arguments, *options).stdout)["jobs"]
+    try:
+        wait_until(lambda: list(out.glob(".roicrop/*.jsonl")))
+        node("scancel", "--signal=USR2", jobs["0/1"])
+        wait_until(
+            lambda: "JobState=PENDING" in node("scontrol", "show", "job", jobs["0/1"]).stdout
+        )
+        assert "Restarts=1" in node("scontrol", "show", "job", jobs["0/1"]).stdout
+        assert not list(out.glob(".roicrop/lease*"))
+    finally:
+        node("scancel", *jobs.values())
 
 
 def test_a_job_that_slurm_refuses_is_exit_2(study, node):

@@ -51,14 +51,29 @@ ROICROP_INLINE void blend(const Table& table, Index output, RowAt row_at, Index 
     for (Index i = 0; i < count; ++i) from[i] = row_at(table.index[tap + i]);
     const float* weights = table.weight + tap;
     switch (tap == begin ? count : -count) {
-      case 1: blend_some<1, false>(from, weights, width, stride, to); break;
-      case 2: blend_some<2, false>(from, weights, width, stride, to); break;
-      case 3: blend_some<3, false>(from, weights, width, stride, to); break;
-      case 4: blend_some<4, false>(from, weights, width, stride, to); break;
-      case -1: blend_some<1, true>(from, weights, width, stride, to); break;
-      case -2: blend_some<2, true>(from, weights, width, stride, to); break;
-      case -3: blend_some<3, true>(from, weights, width, stride, to); break;
-      default: blend_some<4, true>(from, weights, width, stride, to);
+      case 1:
+        blend_some<1, false>(from, weights, width, stride, to);
+        break;
+      case 2:
+        blend_some<2, false>(from, weights, width, stride, to);
+        break;
+      case 3:
+        blend_some<3, false>(from, weights, width, stride, to);
+        break;
+      case 4:
+        blend_some<4, false>(from, weights, width, stride, to);
+        break;
+      case -1:
+        blend_some<1, true>(from, weights, width, stride, to);
+        break;
+      case -2:
+        blend_some<2, true>(from, weights, width, stride, to);
+        break;
+      case -3:
+        blend_some<3, true>(from, weights, width, stride, to);
+        break;
+      default:
+        blend_some<4, true>(from, weights, width, stride, to);
     }
   }
 }
@@ -73,7 +88,8 @@ void blend_slices(const SeparableTask& task, Index plane, Index row, float* to) 
 
   // A box's rows are too short for the processor to see a stream, so fetch the same row of the
   // slices that the next plane adds.
-  if (stride == 1 && plane + 1 < slices.outputs && slices.starts[plane] < slices.starts[plane + 1]) {
+  if (stride == 1 && plane + 1 < slices.outputs &&
+      slices.starts[plane] < slices.starts[plane + 1]) {
     const Index lowest = slices.index[slices.starts[plane]];
     const Index highest = slices.index[slices.starts[plane + 1] - 1];
     const Index bytes = width * Index(sizeof(T));
