@@ -2,6 +2,7 @@
 
 import re
 import threading
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -72,15 +73,22 @@ def _find(boxes: str) -> list[_Found]:
     if len(roots) == 1 and roots[0][1] is None and not roots[0][0].is_dir():
         return [_Found(roots[0][0], (), asked_for=True)]
 
+    files = [
+        (path, root, pattern_id)
+        for root, pattern_id in roots
+        for path in (filter(_is_box_file, files_under(root)) if root.is_dir() else [root])
+    ]
+    namesakes = Counter(_bare(path.name) for path, _, _ in files)
     found = []
-    for root, pattern_id in roots:
-        for path in filter(_is_box_file, files_under(root)) if root.is_dir() else [root]:
-            folders = path.relative_to(root).parts[:-1] if path != root else ()
-            name = _bare(path.name)
-            # In `case_7/seg.nii.gz` the folder names the subject, and in `train/case_7.csv` not.
-            in_folder = [f"{folders[-1]}/{name}", name, folders[-1]] if folders else [name]
-            names = [_bare(pattern_id)] if pattern_id else in_folder
-            found.append(_Found(path, tuple(names), asked_for=path == root))
+    for path, root, pattern_id in files:
+        name = _bare(path.name)
+        names = [_bare(pattern_id) if pattern_id else name]
+        if not pattern_id and root not in (path, path.parent):
+            # In `train/case_7.csv` the file names the subject. Where every folder has a
+            # `ct.csv`, only the folder does.
+            folder = path.parent.name
+            names = [f"{folder}/{name}", *[name] * (namesakes[name] == 1), folder]
+        found.append(_Found(path, tuple(names), asked_for=path == root))
     if not found:
         raise BoxFileError(f"{boxes} holds no box file.", _FORMATS)
     return found

@@ -1,5 +1,6 @@
 """The volumes under VOLUMES: which one a row means, and opening it."""
 
+import os
 from collections import defaultdict
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -99,7 +100,9 @@ class Catalog:
             return self._source(self._entries[0])
         for find in (self._index.find, self._file_index.find, self._index.find_alike):
             for name in names[: 1 if source.pattern_id and self.patterned else None]:
-                if candidates := self._candidates(find(name)):
+                # Where scans and masks share a folder, a scan is not its own mask.
+                others = [e for e in find(name) if e.path.is_dir() or not _same_file(e, source)]
+                if candidates := self._candidates(others):
                     return self._one_of(candidates, repr(name)).source
         series = volumes.series_of(source)
         if series and (tagged := self._by_tag.get(series.patient_id)):
@@ -272,6 +275,10 @@ class Catalog:
                     for tag in _tags(member):
                         index[tag][entry] = None
         return index
+
+
+def _same_file(entry: Entry, source: Source) -> bool:
+    return os.path.realpath(entry.path) == os.path.realpath(source.path)
 
 
 def _tags(member: Member) -> list[str]:

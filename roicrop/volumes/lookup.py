@@ -88,7 +88,7 @@ class NameIndex:
 
     def find_alike(self, name: str) -> list[Entry]:
         """Return the entries of the same subject: `case_7_seg` goes with `case_7_ct`."""
-        return self.find(subject(name)) or self._subjects.get(subject(name), [])
+        return self._subjects.get(subject(name)) or self.find(subject(name))
 
     @cached_property
     def _subjects(self) -> dict[str, list[Entry]]:

@@ -153,3 +153,12 @@ def test_real_box_files(real_data, tmp_path, name, options, first_center):
 def test_an_nndetection_box_of_text_fails_and_is_not_skipped(tmp_path, volume):
     (tmp_path / "a.json").write_text(json.dumps({"pred_boxes": [list("429939")], "restore": True}))
     assert "6 numbers" in failure(patches(volume, tmp_path / "a.json"))
+
+
+def test_box_files_of_one_name_pair_only_by_their_folders(tmp_path):
+    write_nifti(tmp_path / "scans/a/ct.nii", noise())
+    for case in "ab":
+        write_table(tmp_path / f"boxes/{case}/ct.csv", corners(4, 3, 5, 12, 9, 9))
+    own, other = patches(tmp_path / "scans", tmp_path / "boxes", size=2)
+    assert own.status == "ok"
+    assert "No volume named 'b'" in failure([other])

@@ -11,6 +11,7 @@ from tests.helpers import (
     LPS,
     SHAPE,
     corners,
+    failure,
     noise,
     one,
     patches,
@@ -127,3 +128,12 @@ def test_a_real_series_lines_up_with_its_mask_whose_rows_are_reversed(real_data)
     for patch in found:
         label = int(patch.row["label"])
         assert_array_equal(patch.array[patch.mask == label], image[labels == label])
+
+
+def test_a_scan_is_never_its_own_mask(cut, volume):
+    write_nifti(volume.with_name("a_seg.nii"), np.full(SHAPE, 6, np.uint8))
+    write_nifti(volume.with_name("b.nii"), noise())
+    rows = [BOX | {"volume": name} for name in "ab"]
+    with_mask, without = cut(volume.parent, *rows, size=1, mask=volume.parent)
+    assert with_mask.mask == 6
+    assert "goes with b" in failure([without])

@@ -87,7 +87,7 @@ def test_other_options_are_refused_by_name(study):
 
 @pytest.mark.parametrize("hidden_files", [True, False])
 def test_overwrite_removes_only_what_roicrop_wrote(study, tmp_path, hidden_files):
-    study.crop(mask=tmp_path / "in")
+    study.crop(mask=shutil.copytree(tmp_path / "in", tmp_path / "masks"))
     if not hidden_files:
         shutil.rmtree(study.out / ".roicrop")
     theirs = {"notes.txt": b"mine", "patches/v1/edited.nii.gz": b"mine too"}
