@@ -10,7 +10,8 @@ class RoicropError(Exception):
         self.hint = hint
 
     def __str__(self) -> str:
-        return f"{self.message} {self.hint}" if self.hint else self.message
+        separator = "\n" if "\n" in self.message else " "
+        return f"{self.message}{separator}{self.hint}" if self.hint else self.message
 
 
 class OptionError(RoicropError, ValueError):

@@ -13,6 +13,15 @@ from roicrop.output.manifest import MANIFEST, iter_manifest, path_columns
 from roicrop.output.record import RECORD, differences, read_record, record_text
 
 
+def holds_no_patch(out: Path) -> bool:
+    """Whether a run ended here and cut nothing, so that following its hints loses nothing."""
+    try:
+        ended = journal_paths(out) == [out / files.STATE / DONE]
+        return ended and all(row["status"] != "ok" for row in iter_manifest(out / MANIFEST))
+    except (OutputError, OSError):
+        return False
+
+
 def check_folder(out: Path, record: dict[str, Any], *, overwrite: bool) -> None:
     """Raise unless this run may write to the folder. Changes nothing."""
     with files.writing(out):
@@ -36,10 +45,12 @@ def check_folder(out: Path, record: dict[str, Any], *, overwrite: bool) -> None:
 def claim(
     out: Path, record: dict[str, Any], shard: tuple[int, int], *, overwrite: bool
 ) -> Iterator[Lease]:
-    check_folder(out, record, overwrite=overwrite)
+    # Shards start together, so none of them may clear the folder.
+    alone = shard[1] == 1
+    check_folder(out, record, overwrite=overwrite or (alone and holds_no_patch(out)))
     with Lease(out, *shard) as lease:
         with files.writing(out):
-            if overwrite and (out / RECORD).exists():
+            if (overwrite or (alone and holds_no_patch(out))) and (out / RECORD).exists():
                 _clear(out)
         put_record(out, record)
         yield lease

@@ -16,7 +16,7 @@ from roicrop.geometry.arrays import Ints
 from roicrop.kernels.backend import Backend
 from roicrop.kernels.device import open_backend
 from roicrop.output.files import is_ours
-from roicrop.output.folder import check_folder, claim, unjournaled_files
+from roicrop.output.folder import check_folder, claim, holds_no_patch, unjournaled_files
 from roicrop.output.journal import Journal, Start, entry_at
 from roicrop.output.manifest import MANIFEST
 from roicrop.output.merge import finish
@@ -46,7 +46,7 @@ def run_crop(
 ) -> Summary:
     began = time.perf_counter()
     index, count = shard
-    record = check_output(options, out, overwrite=overwrite)
+    record = check_output(options, out, overwrite=overwrite, sharded=count > 1)
     with open_plan(options) as plan:
         groups = split(plan, count)[index]
         backend, device_warnings = backend_for(plan, groups)
@@ -96,7 +96,9 @@ def run_crop(
     )
 
 
-def check_output(options: Options, out: Path, *, overwrite: bool) -> dict[str, Any]:
+def check_output(
+    options: Options, out: Path, *, overwrite: bool, sharded: bool = False
+) -> dict[str, Any]:
     """Refuse an output folder before any slow work, and return the run's record."""
     record = run_record(options)
     for path in filter(None, [options.boxes, *(image.path for image in options.images)]):
@@ -108,7 +110,7 @@ def check_output(options: Options, out: Path, *, overwrite: bool) -> dict[str, A
                     f"{path} is part of the run in {out}, which this run would replace.",
                     "Choose another output folder.",
                 )
-    check_folder(out, record, overwrite=overwrite)
+    check_folder(out, record, overwrite=overwrite or (not sharded and holds_no_patch(out)))
     return record
 
 

@@ -93,7 +93,7 @@ class Submission:
 
 def _what_is_needed(options: Options, out: Path, count: int) -> Needs:
     """Raise whatever would stop every shard. Writes nothing."""
-    record = check_output(options, out, overwrite=False)
+    record = check_output(options, out, overwrite=False, sharded=True)
     with open_plan(options) as plan:
         warnings = [*plan.warnings, *_try_some_volumes(plan)]
         shards = split(plan, count)

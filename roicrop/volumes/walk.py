@@ -49,6 +49,8 @@ def find_entries(volumes: str) -> list[Entry]:
             f"Nothing matches {volumes}." if patterned else f"{volumes} does not exist.",
             "Give a scan, a folder of scans, or a pattern such as 'scans/{id}/ct.nii.gz'.",
         )
+    if roots[0][0].suffix.lower() in (".csv", ".tsv", ".xlsx", ".json") and len(roots) == 1:
+        raise VolumeError(f"{volumes} is named as a box file.", "Give the volumes first.")
     entries = []
     for root, pattern_id in roots:
         if root.is_dir():

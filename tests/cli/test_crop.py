@@ -150,6 +150,7 @@ def test_json_goes_to_standard_output_and_quiet_keeps_only_errors(mixed):
     [
         (["absent.nii", BOXES], "absent.nii does not exist"),
         ([CT, "absent.csv"], "absent.csv does not exist"),
+        ([BOXES, CT], "volumes first"),
         ([CT, ""], "BOXES is ''"),
         ([CT, BOXES, "--format", "png"], "nii.gz, nii, npy"),
         ([CT, BOXES, "--with", "adc"], "NAME=PATH"),

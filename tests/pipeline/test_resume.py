@@ -85,6 +85,15 @@ def test_other_options_are_refused_by_name(study):
     assert tree(study.out) == before
 
 
+def test_a_run_that_cut_nothing_gives_way_to_the_corrected_one(study, tmp_path):
+    assert study.crop(space="ras").ok == 0
+    with pytest.raises(OutputError, match="--space was ras"):
+        study.crop(shard="0/2")
+    study.crop()
+    study.crop("clean")
+    assert tree(study.out) == tree(tmp_path / "clean")
+
+
 @pytest.mark.parametrize("hidden_files", [True, False])
 def test_overwrite_removes_only_what_roicrop_wrote(study, tmp_path, hidden_files):
     study.crop(mask=shutil.copytree(tmp_path / "in", tmp_path / "masks"))
