@@ -24,7 +24,7 @@ from tests.helpers import (
 # Runs the command, and sends itself a signal at its Nth change to the file system. With SIGKILL,
 # that stops the other threads wherever they happen to be.
 SIGNALLED = """
-import os, sys
+import os, signal, sys
 from roicrop.output import tars
 from roicrop_cli.main import main
 
@@ -41,6 +41,7 @@ def watch(event, arguments):
             if changes == moment:
                 os.kill(os.getpid(), number)
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts without it
 sys.addaudithook(watch)
 try:
     main()
