@@ -34,10 +34,12 @@ class _ZlibReader:
     def readinto(self, buffer: memoryview) -> int:
         data = b""
         while not data and not self._inflater.eof:
-            packed = self._file.read(_CHUNK) if self._inflater.needs_input else b""
-            if self._inflater.needs_input and not packed:
-                raise EOFError
+            starved = self._inflater.needs_input
+            packed = self._file.read(_CHUNK) if starved else b""
+            # isal may ask for input while it still holds output.
             data = self._inflater.decompress(packed, len(buffer))
+            if starved and not (packed or data or self._inflater.eof):
+                raise EOFError
         buffer[: len(data)] = data
         return len(data)
 
