@@ -128,10 +128,11 @@ def _plan_rows(
         plan_sampling(patches, image.volume.header.grid, image.options.interp, options.samples)
         for image in images
     ]
-    for sampling in samplings:
+    for image, sampling in zip(images, samplings, strict=True):
         rows.fail(
             sampling.too_costly,
-            "Its patch would take billions of samples. Check its size, or pass --samples 1.",
+            f"Its patch would take billions of samples of {image.source.name}. "
+            "Check its size, or pass --samples 1.",
         )
     ok = rows.fault == ""
     everywhere = np.ones(len(rows), bool)
