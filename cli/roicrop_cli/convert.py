@@ -42,21 +42,21 @@ def convert(
     to_space: Annotated[
         str | None, option(WRITING, "--to-space", "SPACE", "voxel, lps (default) or ras.")
     ] = None,
-    point_size: Annotated[
+    box_size: Annotated[
         str | None, option(WRITING, "--box-size", "MM|X,Y,Z", "Turn points into boxes.")
     ] = None,
     overwrite: Annotated[
         bool, option(WRITING, "--overwrite", None, "Replace the file if it exists.")
     ] = False,
     shared: Shared,
-    one_series: Annotated[
+    series: Annotated[
         str | None,
         option(VOLUMES, "--series", "SERIES", "Pick a DICOM series by UID, number or description."),
     ] = None,
-    skips: Annotated[
+    skip_missing: Annotated[
         bool, option(VOLUMES, "--skip-missing", None, "Leave out rows whose volume is absent.")
     ] = False,
-    threads: Jobs = None,
+    jobs: Jobs = None,
     as_json: terminal.Json = False,
     quiet: terminal.Quiet = False,
     debug: terminal.Debug = False,
@@ -67,7 +67,7 @@ def convert(
 
         keywords = shared.keywords()
         keywords.update(
-            {"box_size": point_size, "series": one_series, "skip_missing": skips, "jobs": threads}
+            {"box_size": box_size, "series": series, "skip_missing": skip_missing, "jobs": jobs}
         )
         result = run_convert(volumes, boxes, out, to_space, keywords, overwrite=overwrite)
         if not quiet:

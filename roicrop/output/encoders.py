@@ -50,21 +50,32 @@ def _gzip(data: bytes) -> bytes:
     return packed
 
 
-def _nifti_header(patch_czyx: NDArray[Any], patch_to_world: Floats) -> bytes:
+def blank_nifti_header(voxels_czyx: NDArray[Any]) -> Any:
+    """Return nibabel's header for these voxels in a single file, with neither form set."""
     from nibabel.nifti1 import Nifti1Header
     from nibabel.nifti2 import Nifti2Header
 
-    kind: Any = Nifti1Header if max(patch_czyx.shape) <= _NIFTI1_MAX_SIDE else Nifti2Header
-    header = kind(endianness="<", check=False)
-    header.set_data_dtype(patch_czyx.dtype)
-    header.set_data_shape(patch_czyx.shape[::-1][: 3 if len(patch_czyx) == 1 else 4])
+    kind: Any = Nifti1Header if max(voxels_czyx.shape) <= _NIFTI1_MAX_SIDE else Nifti2Header
+    header = kind(endianness=voxels_czyx.dtype.str[0].replace("|", "<"), check=False)
+    header.set_data_dtype(voxels_czyx.dtype)
+    header.set_data_shape(voxels_czyx.shape[::-1][: 3 if len(voxels_czyx) == 1 else 4])
+    header.set_xyzt_units("mm")
+    header.set_data_offset(kind.single_vox_offset)
+    return header
+
+
+def nifti_header_bytes(header: Any) -> bytes:
+    """Return all that comes before the voxels."""
+    block: bytes = header.binaryblock
+    return block.ljust(header.single_vox_offset, b"\0")
+
+
+def _nifti_header(patch_czyx: NDArray[Any], patch_to_world: Floats) -> bytes:
+    header = blank_nifti_header(patch_czyx)
     # ITK trusts the sform over the less exact qform only under the code "scanner".
     header.set_qform(LPS_TO_RAS @ patch_to_world, code="scanner")
     header.set_sform(LPS_TO_RAS @ patch_to_world, code="scanner")
-    header.set_xyzt_units("mm")
-    header.set_data_offset(kind.single_vox_offset)
-    block: bytes = header.binaryblock
-    return block.ljust(kind.single_vox_offset, b"\0")
+    return nifti_header_bytes(header)
 
 
 def _joined(numbers: Iterable[float], separator: str = " ") -> str:

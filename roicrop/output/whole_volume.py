@@ -5,26 +5,18 @@ from typing import Any
 
 import numpy as np
 from isal import igzip
-from nibabel.nifti1 import Nifti1Header
-from nibabel.nifti2 import Nifti2Header
 from numpy.typing import NDArray
 
 from roicrop.geometry.axes import LPS_TO_RAS
+from roicrop.output.encoders import blank_nifti_header, nifti_header_bytes
 from roicrop.output.files import whole_file
 from roicrop.volumes.volume import Header
-
-_NIFTI1_MAX_SIDE = 32767
 
 
 def write_volume(path: Path, voxels_czyx: NDArray[Any], like: Header) -> list[str]:
     """Write the voxels with the geometry of `like`, and return what NIfTI could not hold of it."""
     grid, notes = like.grid, []
-    kind: Any = Nifti1Header if max(voxels_czyx.shape) <= _NIFTI1_MAX_SIDE else Nifti2Header
-    header = kind()
-    header.set_data_dtype(voxels_czyx.dtype)
-    header.set_data_shape(voxels_czyx.shape[::-1][: 3 if len(voxels_czyx) == 1 else 4])
-    header.set_xyzt_units("mm")
-    header.set_data_offset(kind.single_vox_offset)
+    header = blank_nifti_header(voxels_czyx)
 
     to_world = grid.voxel_to_world.copy()
     if (positions := grid.slice_positions) is not None:
@@ -52,7 +44,7 @@ def write_volume(path: Path, voxels_czyx: NDArray[Any], like: Header) -> list[st
         temporary.open("wb") as file,
         igzip.IGzipFile("", "wb", 1, file, mtime=0) as stream,
     ):
-        stream.write(header.binaryblock.ljust(kind.single_vox_offset, b"\0"))
+        stream.write(nifti_header_bytes(header))
         for channel in voxels_czyx:
             for plane in channel:
                 stream.write(plane.tobytes())

@@ -16,7 +16,7 @@ from roicrop.geometry.arrays import Floats
 from roicrop.geometry.axes import LPS_TO_RAS
 from roicrop.output.encoders import as_xyz
 from roicrop.pipeline.rows import Outcome, Rows, settled
-from roicrop.pipeline.run import Progress, backend_for, run_crop, settled_rows
+from roicrop.pipeline.run import Progress, backend_for, no_progress, run_crop, settled_rows
 from roicrop.pipeline.schedule import Schedule
 from roicrop.pipeline.shards import parse_shard
 from roicrop.pipeline.summary import Summary, Tally
@@ -42,7 +42,7 @@ def crop(
     fails does not raise: see the summary's `failed` and `failures`. What stops the whole run
     raises a `RoicropError`.
     """
-    return crop_with_progress(volumes, boxes, out, format, overwrite, shard, options, None)
+    return crop_with_progress(volumes, boxes, out, format, overwrite, shard, options, no_progress)
 
 
 def crop_with_progress(
@@ -53,7 +53,7 @@ def crop_with_progress(
     overwrite: bool,
     shard: str | None,
     keywords: Keywords,
-    progress: Progress | None,
+    progress: Progress,
 ) -> Summary:
     if overwrite and shard is not None:
         raise OptionError(
@@ -61,7 +61,6 @@ def crop_with_progress(
             "Choose another folder, or remove the old one first.",
         )
     options = parse_options(volumes, boxes, keywords, format)
-    progress = progress or (lambda done, total: None)
     return run_crop(
         options, output_path(out), shard=parse_shard(shard), overwrite=overwrite, progress=progress
     )

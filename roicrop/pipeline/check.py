@@ -16,7 +16,7 @@ from roicrop.geometry.arrays import Bools
 from roicrop.output.files import write_whole, writing
 from roicrop.output.targets import make_folder_for, refuse_to_replace
 from roicrop.pipeline.rows import Outcome
-from roicrop.pipeline.run import Progress, check_output
+from roicrop.pipeline.run import Progress, check_output, no_progress, settled_rows
 from roicrop.pipeline.summary import Tally
 from roicrop.planning.matching import Group
 from roicrop.planning.options import MAIN, Options
@@ -55,7 +55,7 @@ def run_check(
     *,
     out: Path | None = None,
     overwrite: bool = False,
-    progress: Progress = lambda done, total: None,
+    progress: Progress = no_progress,
 ) -> tuple[Report, list[Picture]]:
     """`out` is the folder that `crop` would write to. Nothing is written there."""
     paths = [path for path in (drawing.png, drawing.html) if path]
@@ -102,7 +102,7 @@ def _matching(plan: Plan) -> tuple[Bools, int, list[str]]:
     """Return the rows without a volume, the count of volumes named, and the others' names."""
     table, catalog = plan.table, plan.catalogs[MAIN]
     named = {group.source for group in plan.matches.groups}
-    left = np.flatnonzero((table.fault != "") | (plan.matches.skipped != ""))
+    left = settled_rows(plan)
     references = list(zip(table.volume[left].tolist(), table.paired[left].tolist(), strict=True))
     absent = set()
     for reference, paired in set(references):

@@ -19,7 +19,7 @@ from roicrop.output.record import read_record
 from roicrop.output.targets import make_folder_for, refuse_to_replace
 from roicrop.output.whole_volume import write_volume
 from roicrop.pipeline.canvas import Mean, Vote, resample
-from roicrop.pipeline.run import Progress
+from roicrop.pipeline.run import Progress, no_progress
 from roicrop.pipeline.summary import Notice
 from roicrop.planning.machine import usable_cores
 from roicrop.planning.options import MAIN
@@ -64,7 +64,7 @@ def run_paste(
     volumes: str | None = None,
     jobs: int | None = None,
     overwrite: bool = False,
-    progress: Progress = lambda done, total: None,
+    progress: Progress = no_progress,
 ) -> Pasted:
     """`volumes` is where the run's volumes are now, if they have moved."""
     votes = choice("combine", combine, ("mean", "vote")) == "vote"

@@ -36,13 +36,17 @@ from roicrop.preview.diagnosis import hints_for
 Progress = Callable[[int, int], None]
 
 
+def no_progress(done: int, total: int) -> None:
+    pass
+
+
 def run_crop(
     options: Options,
     out: Path,
     *,
     shard: tuple[int, int] = (0, 1),
     overwrite: bool = False,
-    progress: Progress = lambda done, total: None,
+    progress: Progress = no_progress,
 ) -> Summary:
     began = time.perf_counter()
     index, count = shard
