@@ -9,12 +9,11 @@ from isal import igzip, isal_zlib
 from numpy.typing import NDArray
 
 from roicrop.geometry.arrays import Floats
-from roicrop.geometry.axes import LPS_TO_RAS
+from roicrop.output.nifti_header import nifti_header
 from roicrop.planning.options import Format
 
 # isal's level 1 packs patches as small as zlib's default does, fifteen times as fast.
 _LEVEL = 1
-_NIFTI1_MAX_SIDE = 32767
 _META_TYPES = {
     **{"u1": "UCHAR", "i1": "CHAR", "u2": "USHORT", "i2": "SHORT"},
     **{"u4": "UINT", "i4": "INT", "f4": "FLOAT"},
@@ -41,41 +40,13 @@ def encode(patch_czyx: NDArray[Any], patch_to_world: Floats, format: Format) -> 
         return _nrrd(patch_czyx, patch_to_world)
     if format is Format.MHA:
         return _mha(patch_czyx, patch_to_world)
-    plain = b"".join([_nifti_header(patch_czyx, patch_to_world), patch_czyx.data])
+    plain = b"".join([nifti_header(patch_czyx, patch_to_world), patch_czyx.data])
     return _gzip(plain) if format is Format.NII_GZ else plain
 
 
 def _gzip(data: bytes) -> bytes:
     packed: bytes = igzip.compress(data, _LEVEL, mtime=0)
     return packed
-
-
-def blank_nifti_header(voxels_czyx: NDArray[Any]) -> Any:
-    """Return nibabel's header for these voxels in a single file, with neither form set."""
-    from nibabel.nifti1 import Nifti1Header
-    from nibabel.nifti2 import Nifti2Header
-
-    kind: Any = Nifti1Header if max(voxels_czyx.shape) <= _NIFTI1_MAX_SIDE else Nifti2Header
-    header = kind(endianness=voxels_czyx.dtype.str[0].replace("|", "<"), check=False)
-    header.set_data_dtype(voxels_czyx.dtype)
-    header.set_data_shape(voxels_czyx.shape[::-1][: 3 if len(voxels_czyx) == 1 else 4])
-    header.set_xyzt_units("mm")
-    header.set_data_offset(kind.single_vox_offset)
-    return header
-
-
-def nifti_header_bytes(header: Any) -> bytes:
-    """Return all that comes before the voxels."""
-    block: bytes = header.binaryblock
-    return block.ljust(header.single_vox_offset, b"\0")
-
-
-def _nifti_header(patch_czyx: NDArray[Any], patch_to_world: Floats) -> bytes:
-    header = blank_nifti_header(patch_czyx)
-    # ITK trusts the sform over the less exact qform only under the code "scanner".
-    header.set_qform(LPS_TO_RAS @ patch_to_world, code="scanner")
-    header.set_sform(LPS_TO_RAS @ patch_to_world, code="scanner")
-    return nifti_header_bytes(header)
 
 
 def _joined(numbers: Iterable[float], separator: str = " ") -> str:

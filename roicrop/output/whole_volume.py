@@ -7,32 +7,29 @@ import numpy as np
 from isal import igzip
 from numpy.typing import NDArray
 
-from roicrop.geometry.axes import LPS_TO_RAS
-from roicrop.output.encoders import blank_nifti_header, nifti_header_bytes
 from roicrop.output.files import whole_file
+from roicrop.output.nifti_header import nifti_header
 from roicrop.volumes.volume import Header
 
 
 def write_volume(path: Path, voxels_czyx: NDArray[Any], like: Header) -> list[str]:
     """Write the voxels with the geometry of `like`, and return what NIfTI could not hold of it."""
-    grid, notes = like.grid, []
-    header = blank_nifti_header(voxels_czyx)
-
+    grid, notes, description = like.grid, [], ""
     to_world = grid.voxel_to_world.copy()
     if (positions := grid.slice_positions) is not None:
         even, step = np.linspace(positions[0], positions[-1], len(positions), retstep=True)
         error_mm = np.abs(even - positions).max() * np.linalg.norm(to_world[:3, 2])
         to_world[:, 3] += to_world[:, 2] * positions[0]
         to_world[:, 2] *= step
-        header["descrip"] = f"uneven slices: positions are off by up to {error_mm:.3g} mm"
+        description = f"uneven slices: positions are off by up to {error_mm:.3g} mm"
         notes.append(
             "NIfTI cannot hold this volume's uneven slices. The file matches the scan slice for "
             f"slice, but its header spaces them evenly, which is off by up to {error_mm:.3g} mm"
         )
-    # With a code of 0, a form is unset, and only the voxel's size is kept.
     exact = like.oriented and not grid.is_sheared
-    header.set_qform(LPS_TO_RAS @ to_world, code="scanner" if exact else 0)
-    header.set_sform(LPS_TO_RAS @ to_world, code="scanner" if like.oriented else 0)
+    header = nifti_header(
+        voxels_czyx, to_world, qform=exact, sform=like.oriented, description=description
+    )
     if grid.is_sheared:
         notes.append(
             "the volume is sheared, which only the file's sform can hold; nibabel reads that, "
@@ -44,7 +41,7 @@ def write_volume(path: Path, voxels_czyx: NDArray[Any], like: Header) -> list[st
         temporary.open("wb") as file,
         igzip.IGzipFile("", "wb", 1, file, mtime=0) as stream,
     ):
-        stream.write(nifti_header_bytes(header))
+        stream.write(header)
         for channel in voxels_czyx:
             for plane in channel:
                 stream.write(plane.tobytes())

@@ -20,6 +20,7 @@ from roicrop.volumes.kinds import (
     volume_suffix,
 )
 from roicrop.volumes.lookup import NameIndex, output_names
+from roicrop.volumes.nifti import open_nifti
 from roicrop.volumes.volume import Volume
 from roicrop.volumes.walk import Entry, find_entries, is_dicom_file, possible_dicom_files
 from roicrop.volumes.workers import Workers
@@ -166,8 +167,6 @@ class Catalog:
                 raise VolumeError(f"{path} is not a regular file.", "Save the scan as one.")
             kind = named_kind(path.name)
             if kind is Kind.NIFTI:
-                from roicrop.volumes.nifti import open_nifti
-
                 return open_nifti(path)
             if kind is not None:
                 return open_itk(path, kind, self.workers)

@@ -5,8 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from nibabel.nifti1 import Nifti1Header
-from nibabel.nifti2 import Nifti2Header
 
 from roicrop.errors import VolumeError
 from roicrop.geometry.arrays import Floats
@@ -14,6 +12,16 @@ from roicrop.geometry.axes import RAS_TO_LPS, unit_columns
 from roicrop.volumes.block import BlockVolume
 from roicrop.volumes.inflate import GZIP_MAGIC, inflating
 from roicrop.volumes.kinds import describe_content, pair_member
+from roicrop.volumes.nifti_fields import (
+    NIFTI1_BYTES,
+    NIFTI2_BYTES,
+    OTHER_TYPES,
+    REAL_TYPES,
+    Fields,
+    fields_of,
+    get_qform,
+    get_sform,
+)
 from roicrop.volumes.volume import NOT_ORIENTED, Header, checked_grid
 
 FORMS_DIFFER = "the file's qform and sform disagree; the sform was used"
@@ -23,7 +31,6 @@ _SAME_DEGREES = 0.2
 _SAME_MM = 0.01
 
 _MM_PER_UNIT = {1: 1000.0, 3: 0.001}  # metres and microns; mm and "unknown" are 1
-_VERSIONS: dict[int, Any] = {348: Nifti1Header, 540: Nifti2Header}
 _AGAIN = "Export the scan again."
 
 
@@ -33,7 +40,7 @@ def open_nifti(path: Path) -> BlockVolume:
     shape, channels = _shape(path, fields)
     voxel_to_ras, warnings = _affine(path, fields)
     header = Header(
-        kind="NIfTI-2" if isinstance(fields, Nifti2Header) else "NIfTI-1",
+        kind="NIfTI-2" if fields.itemsize == NIFTI2_BYTES else "NIfTI-1",
         grid=checked_grid(path, shape, RAS_TO_LPS @ voxel_to_ras),
         channels=channels,
         stored_type=_stored_type(path, fields),
@@ -80,15 +87,15 @@ def _first_bytes(path: Path, count: int) -> bytes:
     return bytes(start)
 
 
-def _read_fields(path: Path) -> Nifti1Header:
+def _read_fields(path: Path) -> Fields:
     start = _first_bytes(path, 4)
-    for mark in "<>":
-        size = int.from_bytes(start, "little" if mark == "<" else "big")
-        if size in _VERSIONS:
+    for big_endian in (False, True):
+        size = int.from_bytes(start, "big" if big_endian else "little")
+        if size in (NIFTI1_BYTES, NIFTI2_BYTES):
             block = _first_bytes(path, size)
             if len(block) < size:
                 raise VolumeError(f"{path} is truncated within its header.", "Copy it again.")
-            fields: Nifti1Header = _VERSIONS[size](block, endianness=mark, check=False)
+            fields = fields_of(bytearray(block), size, big_endian=big_endian)
             if fields["magic"].item() not in (b"n+1", b"ni1", b"n+2", b"ni2"):
                 raise VolumeError(
                     f"{path} is Analyze 7.5, which does not say left from right.",
@@ -101,7 +108,7 @@ def _read_fields(path: Path) -> Nifti1Header:
     )
 
 
-def _shape(path: Path, fields: Nifti1Header) -> tuple[tuple[int, int, int], int]:
+def _shape(path: Path, fields: Fields) -> tuple[tuple[int, int, int], int]:
     rank, *sides = (int(side) for side in fields["dim"])
     if not 1 <= rank <= 7 or min(sides[:rank]) < 1:
         raise VolumeError(f"{path}: its header is damaged: dim is {[rank, *sides]}.", _AGAIN)
@@ -109,20 +116,17 @@ def _shape(path: Path, fields: Nifti1Header) -> tuple[tuple[int, int, int], int]
     return (width, height, depth), math.prod(rest)
 
 
-def _stored_type(path: Path, fields: Nifti1Header) -> np.dtype[Any]:
-    try:
-        dtype: np.dtype[Any] = fields.get_data_dtype()
-    except KeyError:
-        dtype = np.dtype("V")
-    if dtype.kind not in "iuf":
+def _stored_type(path: Path, fields: Fields) -> np.dtype[Any]:
+    code = int(fields["datatype"])
+    if code not in REAL_TYPES:
         raise VolumeError(
-            f"{path}: its voxels are {fields.get_value_label('datatype')}, not real numbers.",
+            f"{path}: its voxels are {OTHER_TYPES.get(code, f'of type {code}')}, not real numbers.",
             "Save each component as a channel, or as a volume of its own.",
         )
-    return dtype
+    return np.dtype(fields["datatype"].dtype.str[0] + REAL_TYPES[code])
 
 
-def _affine(path: Path, fields: Nifti1Header) -> tuple[Floats, tuple[str, ...]]:
+def _affine(path: Path, fields: Fields) -> tuple[Floats, tuple[str, ...]]:
     """Return the map from voxels to RAS mm, and what is odd about it."""
     to_mm = np.diag([*[_MM_PER_UNIT.get(int(fields["xyzt_units"]) & 7, 1.0)] * 3, 1])
     pixdim = fields["pixdim"]
@@ -132,7 +136,7 @@ def _affine(path: Path, fields: Nifti1Header) -> tuple[Floats, tuple[str, ...]]:
     qform = _qform(fields) if fields["qform_code"] > 0 else None
 
     if fields["sform_code"] > 0:
-        sform = to_mm @ fields.get_sform()
+        sform = to_mm @ get_sform(fields)
         agree = fields["qform_code"] <= 0 or (qform is not None and _alike(sform, to_mm @ qform))
         return sform, () if agree else (FORMS_DIFFER,)
     if qform is not None:
@@ -142,16 +146,14 @@ def _affine(path: Path, fields: Nifti1Header) -> tuple[Floats, tuple[str, ...]]:
     return to_mm @ np.diag([*np.abs(pixdim[1:4]), 1]), (NOT_ORIENTED,)
 
 
-def _qform(fields: Nifti1Header) -> Floats | None:
-    quaternion = np.array([fields[f"quatern_{part}"] for part in "bcd"], dtype=np.float64)
+def _qform(fields: Fields) -> Floats | None:
+    quaternion = fields["quatern"].astype(np.float64)
     length = float(np.linalg.norm(quaternion))
     if not length < 1.001 or not (fields["pixdim"][1:4] > 0).all():
         return None
     if length > 1:  # a half turn, rounded up
-        for part, value in zip("bcd", quaternion / length, strict=True):
-            fields[f"quatern_{part}"] = value
-    qform: Floats = fields.get_qform()
-    return qform
+        fields["quatern"] = quaternion / length
+    return get_qform(fields)
 
 
 def _alike(sform: Floats, qform: Floats) -> bool:
