@@ -1,4 +1,4 @@
-"""Turning users' text into file names that are safe and distinct on any file system."""
+"""Names: for files, safe and distinct on any file system, and for counts in messages."""
 
 import re
 import unicodedata
@@ -45,3 +45,8 @@ def distinct(names: list[str]) -> list[str]:
 def _folded(name: str) -> str:
     folded = name.casefold()
     return name if folded == name else folded  # a million equal copies would be 60 MB
+
+
+def counted(count: int, noun: str) -> str:
+    plural = "es" if noun.endswith(("ch", "x")) else "s"
+    return f"{count:,} {noun}{'' if count == 1 else plural}"

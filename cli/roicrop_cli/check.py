@@ -4,10 +4,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
-from rich.console import Console
-from rich.text import Text
 
 from roicrop.errors import OptionError
+from roicrop.names import counted
 from roicrop_cli import terminal
 from roicrop_cli.shared_options import RUN, Boxes, Format, Shared, Volumes, option, takes_shared
 from roicrop_cli.terminal import printable, say
@@ -97,7 +96,7 @@ def check(
         _say_findings(report, quiet=quiet)
         if not quiet:
             for path in filter(None, [drawing.png if pictures else None, drawing.html]):
-                say(f"Drew {terminal.counted(len(pictures), 'box')} in {path}.")
+                say(f"Drew {counted(len(pictures), 'box')} in {path}.")
             say(report.verdict)
     if report.failed:
         raise typer.Exit(1)
@@ -110,10 +109,10 @@ def _file(name: str, text: str | None) -> Path | None:
 
 
 def _print_facts(report: "Report") -> None:
-    console, facts = Console(soft_wrap=True), report.facts()
+    facts = report.facts()
     width = max(len(name) for name, _ in facts) + 2
     for name, value in facts:
-        console.print(Text.assemble((name.ljust(width), "bold"), printable(value)))
+        typer.echo(typer.style(name.ljust(width), bold=True) + printable(value))
 
 
 def _say_findings(report: "Report", *, quiet: bool) -> None:

@@ -5,10 +5,11 @@ from typing import Annotated
 
 import typer
 
+from roicrop.names import counted
 from roicrop_cli import terminal
 from roicrop_cli.notices import say_all
 from roicrop_cli.shared_options import BOXES, VOLUMES, Jobs, Shared, Volumes, option, takes_shared
-from roicrop_cli.terminal import counted, say
+from roicrop_cli.terminal import say
 
 EXAMPLES = terminal.examples(
     "roicrop convert sample_data/ct.nii.gz sample_data/boxes.csv -o voxels.csv --to-space voxel",
@@ -61,7 +62,7 @@ def convert(
     quiet: terminal.Quiet = False,
     debug: terminal.Debug = False,
 ) -> None:
-    """Write the boxes as a plain table in voxels or mm, or as ROIs for 3D Slicer."""
+    """Write the boxes as a table in voxels or mm, or for 3D Slicer."""
     with terminal.reporting(debug=debug):
         from roicrop.pipeline.convert import run_convert
 

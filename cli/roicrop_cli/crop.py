@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from roicrop.names import counted
 from roicrop_cli import terminal
 from roicrop_cli.shared_options import (
     RUN,
@@ -16,7 +17,7 @@ from roicrop_cli.shared_options import (
     option,
     takes_shared,
 )
-from roicrop_cli.terminal import counted, say
+from roicrop_cli.terminal import say
 
 if TYPE_CHECKING:
     from roicrop.pipeline.summary import Notice, Summary

@@ -26,7 +26,7 @@ def info(
     as_json: terminal.Json = False,
     debug: terminal.Debug = False,
 ) -> None:
-    """List each volume's shape, spacing, orientation, type and series, and anything odd."""
+    """List the volumes. Gives shape, spacing, orientation, type, series and anything odd."""
     with terminal.reporting(debug=debug):
         from roicrop.pipeline.inventory import describe_volumes
         from roicrop.planning.parse import parse_options

@@ -1,23 +1,28 @@
 """The `roicrop` command: its subcommands and `--version`."""
 
+import gc
+import os
 from typing import Annotated
 
 import typer
 
 import roicrop
 from roicrop_cli import check, convert, crop, doctor, info, merge, paste, status, submit
+from roicrop_cli.commands import Command, Group
 
 app = typer.Typer(
     name="roicrop",
+    cls=Group,
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 
 for _module in (crop, check, info, convert, paste, submit, status, merge, doctor):
     _name = _module.__name__.rpartition(".")[2]
-    app.command(epilog=_module.EXAMPLES, no_args_is_help=_module is not doctor)(
+    app.command(cls=Command, epilog=_module.EXAMPLES, no_args_is_help=_module is not doctor)(
         getattr(_module, _name)
     )
 
@@ -39,4 +44,9 @@ def _roicrop(
 
 
 def main() -> None:
-    app()
+    # NumPy's threads would spin on every core as it loads, and its matrices here are 4x4.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    try:
+        app()
+    finally:
+        gc.freeze()  # spares the search for garbage on the way out, a tenth of a short run

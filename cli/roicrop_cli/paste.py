@@ -7,10 +7,11 @@ from typing import Annotated
 import typer
 
 from roicrop.errors import OptionError
+from roicrop.names import counted
 from roicrop_cli import terminal
 from roicrop_cli.notices import say_all
 from roicrop_cli.shared_options import RUN, Jobs, option
-from roicrop_cli.terminal import counted, say
+from roicrop_cli.terminal import say
 
 EXAMPLES = terminal.examples(
     "roicrop crop sample_data/ct.nii.gz sample_data/boxes.csv -o cut "

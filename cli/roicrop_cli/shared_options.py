@@ -22,7 +22,7 @@ BOXES, VOLUMES, RUN = "Reading the boxes", "Reading the volumes", "The run"
 
 def option(panel: str, names: str, metavar: str | None, help: str) -> Any:
     return typer.Option(
-        *names.split(), metavar=metavar or " ", help=help, rich_help_panel=panel, show_default=False
+        *names.split(), metavar=metavar, help=help, rich_help_panel=panel, show_default=False
     )
 
 
@@ -47,7 +47,7 @@ Format = Annotated[
     str, option(RUN, "--format", "FORMAT", "nii.gz (default), nii, npy, nrrd, mha or tar.")
 ]
 Jobs = Annotated[
-    int | None,
+    str | None,
     option(RUN, "--jobs -j", "N", "Threads. Default: the cores that this process may use."),
 ]
 
@@ -217,7 +217,7 @@ class Shared:
     ]
     labels: Annotated[Text, option(BOXES, "--labels", "1,5,...", "Box only these labels.")]
     min_voxels: Annotated[
-        int | None, option(BOXES, "--min-voxels", "N", "Leave out smaller labels or parts.")
+        Text, option(BOXES, "--min-voxels", "N", "Leave out smaller labels or parts.")
     ]
 
     series: Annotated[
@@ -245,6 +245,15 @@ class Shared:
             "Stop inflating at the last slice needed, and so skip gzip's checksum.",
         ),
     ]
+    cache: Annotated[
+        Text,
+        option(
+            VOLUMES,
+            "--cache",
+            "DIR",
+            "Keep seek indexes and DICOM headers here, to cut the same scans faster next time.",
+        ),
+    ]
 
     jobs: Jobs
     device: Annotated[
@@ -257,7 +266,7 @@ class Shared:
         ),
     ]
     batch_size: Annotated[
-        int | None,
+        Text,
         option(RUN, "--batch-size", "N", "Boxes in a batch. Default: by the device's free memory."),
     ]
 

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from roicrop.names import counted
 from roicrop_cli import terminal
 from roicrop_cli.shared_options import (
     Boxes,
@@ -18,7 +19,7 @@ from roicrop_cli.shared_options import (
     takes_shared,
 )
 from roicrop_cli.status import describe
-from roicrop_cli.terminal import counted, say
+from roicrop_cli.terminal import say
 
 EXAMPLES = terminal.examples(
     "roicrop submit sample_data/ct.nii.gz sample_data/boxes.csv -o sharded --shards 2 --local"

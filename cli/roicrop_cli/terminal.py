@@ -8,15 +8,15 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Annotated, Any, NoReturn
+from functools import cache
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 import typer
-from rich.console import Console
-from rich.text import Text
 
 from roicrop.errors import RoicropError, reason
 
-console = Console(stderr=True, soft_wrap=True, markup=False, emoji=False, highlight=False)
+if TYPE_CHECKING:
+    from rich.console import Console
 
 MESSAGES = "Messages"
 Json = Annotated[
@@ -35,6 +35,18 @@ _CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _SECONDS_BETWEEN_LOG_LINES = 30
 
 
+@cache
+def _console() -> "Console":
+    from rich.console import Console
+
+    return Console(stderr=True, soft_wrap=True, markup=False, emoji=False, highlight=False)
+
+
+def _is_log() -> bool:
+    """A log needs no colour and no bar, and so is spared importing rich."""
+    return not (sys.stderr.isatty() or os.environ.keys() & {"FORCE_COLOR", "TTY_COMPATIBLE"})
+
+
 def printable(text: str) -> str:
     """Spell out control characters, so that a name in a file cannot drive the terminal."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
@@ -42,22 +54,22 @@ def printable(text: str) -> str:
 
 def say(text: str, label: str | None = None) -> None:
     """Print a line, after "error", "warning" or "hint" if that is its `label`."""
-    start = (f"{label}: ", _STYLES[label]) if label else ""
-    console.print(Text.assemble(start, printable(text)))
+    start = f"{label}: " if label else ""
+    if _is_log():
+        print(start + printable(text), file=sys.stderr, flush=True)
+    else:
+        from rich.text import Text
+
+        _console().print(Text.assemble((start, _STYLES.get(label or "", "")), printable(text)))
 
 
 def print_json(result: Any) -> None:
     print(json.dumps(result, indent=2))
 
 
-def counted(count: int, noun: str) -> str:
-    plural = "es" if noun.endswith(("ch", "x")) else "s"
-    return f"{count:,} {noun}{'' if count == 1 else plural}"
-
-
 def examples(*commands: str) -> str:
-    """Return the end of a command's help. typer joins lines that no blank one separates."""
-    return "\n\n".join(["Examples:", *commands])
+    """Return the end of a command's help."""
+    return "\n  ".join(["Examples:", *commands])
 
 
 class _Terminated(BaseException):
@@ -83,7 +95,7 @@ def reporting(*, debug: bool, resumes: bool = False) -> Iterator[None]:
         raise
     except Exception as error:
         if debug:
-            console.print_exception()
+            _console().print_exception()
         _report(error)
         raise typer.Exit(2) from error
     finally:
@@ -110,11 +122,11 @@ def progress(noun: str, *, quiet: bool) -> Iterator[Callable[[int, int], None]]:
     """Yield `update(done, total)`: a bar on a terminal, and an occasional line in a log."""
     if quiet:
         yield lambda done, total: None
-    elif console.is_terminal and not console.is_dumb_terminal:
+    elif not _is_log() and _console().is_terminal and not _console().is_dumb_terminal:
         from rich import progress as bars
 
         columns = (bars.BarColumn(), bars.MofNCompleteColumn(), noun, bars.TimeRemainingColumn())
-        with bars.Progress(*columns, console=console, transient=True) as bar:
+        with bars.Progress(*columns, console=_console(), transient=True) as bar:
             task = bar.add_task(noun, total=None)
             yield lambda done, total: bar.update(task, completed=done, total=total)
     else:

@@ -3,7 +3,6 @@
 import re
 import threading
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from roicrop.boxes.options import BoxOptions
 from roicrop.boxes.recognize import BoxFile, read_box_file
 from roicrop.boxes.table import BoxTable, concatenate
 from roicrop.errors import BoxFileError, VolumeError, reason
+from roicrop.threads import thread_pool
 from roicrop.volumes.catalog import Catalog, MissingVolumeError
 from roicrop.volumes.kinds import Kind, named_kind, stem, volume_suffix
 from roicrop.volumes.lookup import subject
@@ -39,11 +39,8 @@ def read_boxes(boxes: str, options: BoxOptions, catalog: Catalog, *, jobs: int) 
         return _read(item, options, catalog, lock)
 
     # Masks are whole volumes, so each thread may hold one.
-    pool = ThreadPoolExecutor(min(jobs, 4))
-    try:
+    with thread_pool(min(jobs, 4)) as pool:
         results = list(pool.map(read, found)) if len(found) > 1 else [read(found[0])]
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
     tables = [result for result in results if isinstance(result, BoxTable)]
     strays = [result for result in results if isinstance(result, BoxFileError)]
     if not tables:

@@ -13,7 +13,7 @@ from roicrop.boxes.structures import Structure, StructureSet
 from roicrop.errors import BoxFileError
 from roicrop.geometry.arrays import Floats
 from roicrop.volumes.dicom.decode import iter_frames
-from roicrop.volumes.dicom.parse import Tags
+from roicrop.volumes.dicom.meaning import Tags
 
 
 def read_structures(path: Path) -> StructureSet | None:

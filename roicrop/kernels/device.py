@@ -6,8 +6,6 @@ import numpy as np
 
 from roicrop.errors import OptionError
 from roicrop.kernels.backend import Backend, CpuBackend
-from roicrop.kernels.gpu import driver
-from roicrop.kernels.gpu.backend import CudaBackend
 from roicrop.kernels.gpu.errors import GpuError, NoGpuError
 
 # The CPU cuts fewer output values than this in the time that a GPU takes to start.
@@ -32,6 +30,10 @@ def open_backend(
     on_cpu = CpuBackend()
     if device == "cpu" or (device == "auto" and output_values < SMALL_JOB_VALUES):
         return on_cpu, []
+
+    from roicrop.kernels.gpu import driver
+    from roicrop.kernels.gpu.backend import CudaBackend
+
     try:
         backend = CudaBackend(driver.open_gpu(int(match[1] or 0)), batch_size=batch_size)
         backend.self_test(np.dtype(np.int16))

@@ -120,7 +120,7 @@ def _patches(options: Options) -> Iterator[Patch]:
                 tally.add(outcome)
                 yield patch
         yield from (_as_patch(rows, settled(plan, index)) for index in early)
-        for message in tally.mixed_orientations():
+        for message in tally.late_warnings():
             warnings.warn(message, stacklevel=2)
 
 

@@ -3,7 +3,7 @@
 import shutil
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -29,6 +29,7 @@ from roicrop.preview.report import Report, in_units
 from roicrop.preview.survey import Survey, empty_survey, labelled_of, measure
 from roicrop.preview.views import Picture
 from roicrop.preview.windows import Window
+from roicrop.threads import thread_pool
 
 Result = TypeVar("Result")
 
@@ -82,10 +83,10 @@ def run_check(
 def _each(survey: Survey, groups: list[Group], work: Callable[[Group], Result]) -> Iterator[Result]:
     """Work on a few volumes at once, in order. One that cannot be read fails its rows."""
     threads = min(survey.plan.options.jobs, _MAX_THREADS)
-    pool, waiting = ThreadPoolExecutor(threads), deque(groups)
+    waiting = deque(groups)
     whole = {group.source: group for group in survey.plan.matches.groups}
     running: deque[tuple[Group, Future[Result]]] = deque()
-    try:
+    with thread_pool(threads) as pool:
         while waiting or running:
             while waiting and len(running) <= threads:
                 running.append((waiting[0], pool.submit(work, waiting.popleft())))
@@ -94,8 +95,6 @@ def _each(survey: Survey, groups: list[Group], work: Callable[[Group], Result]) 
                 yield future.result()
             except VolumeError as error:
                 survey.give_up(whole[group.source], error)
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
 
 
 def _matching(plan: Plan) -> tuple[Bools, int, list[str]]:

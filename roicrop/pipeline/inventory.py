@@ -1,6 +1,5 @@
 """What `roicrop info` lists: each volume's header, or why it cannot be read."""
 
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -9,6 +8,7 @@ import numpy as np
 from roicrop.errors import VolumeError
 from roicrop.geometry.axes import LPS_TO_RAS, code_of_axes
 from roicrop.planning.options import Options
+from roicrop.threads import thread_pool
 from roicrop.volumes.catalog import Catalog, Source
 from roicrop.volumes.volume import Header
 from roicrop.volumes.workers import Workers
@@ -40,13 +40,9 @@ class VolumeInfo:
 def describe_volumes(options: Options) -> list[VolumeInfo]:
     """Read the headers of all the volumes, each DICOM series on its own."""
     main = options.images[0]
-    with Workers(options.jobs) as workers:
+    with Workers(options.jobs) as workers, thread_pool(options.jobs) as pool:
         catalog = Catalog(main.path, workers, series=main.series)
-        pool = ThreadPoolExecutor(options.jobs)
-        try:
-            return list(pool.map(partial(_describe, catalog), catalog.sources(each_series=True)))
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
+        return list(pool.map(partial(_describe, catalog), catalog.sources(each_series=True)))
 
 
 def _describe(catalog: Catalog, source: Source) -> VolumeInfo:

@@ -62,7 +62,7 @@ def run_paste(
     combine: str = "mean",
     ending: str = "",
     volumes: str | None = None,
-    jobs: int | None = None,
+    jobs: str | None = None,
     overwrite: bool = False,
     progress: Progress = no_progress,
 ) -> Pasted:

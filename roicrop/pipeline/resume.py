@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,7 @@ from roicrop.pipeline.identity import patch_keys
 from roicrop.pipeline.rows import Rows
 from roicrop.planning.matching import Group
 from roicrop.planning.plan import Plan
+from roicrop.threads import thread_pool
 
 _FILES_AT_ONCE = 256
 
@@ -75,10 +75,7 @@ def _whole(out: Path, claims: list[Any], jobs: int, read_files: bool) -> Iterato
             return checksum_of(out / name) == (size, crc)
         return (out / name).is_file() and (out / name).stat().st_size == size
 
-    pool = ThreadPoolExecutor(jobs)
-    try:
+    with thread_pool(jobs) as pool:
         for start in range(0, len(claims), _FILES_AT_ONCE):
             some = claims[start : start + _FILES_AT_ONCE]
             yield from (claim for claim, ok in zip(some, pool.map(holds, some), strict=True) if ok)
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)

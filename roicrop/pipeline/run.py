@@ -31,7 +31,6 @@ from roicrop.pipeline.writing import Writer
 from roicrop.planning.matching import Group
 from roicrop.planning.options import Options
 from roicrop.planning.plan import Plan, open_plan
-from roicrop.preview.diagnosis import hints_for
 
 Progress = Callable[[int, int], None]
 
@@ -82,7 +81,11 @@ def run_crop(
                     writer.abandon()
             if count == 1:
                 finish(out, lease, journal.path)
-        hints = hints_for(plan, groups) if 2 * tally.counts["failed"] > total else []
+        hints = []
+        if 2 * tally.counts["failed"] > total:
+            from roicrop.preview.diagnosis import hints_for
+
+            hints = hints_for(plan, groups)
 
     return Summary(
         out=str(out),

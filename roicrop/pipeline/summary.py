@@ -75,7 +75,11 @@ class Tally:
     def failures(self) -> list[Notice]:
         return _in_order(self._failures)
 
-    def mixed_orientations(self) -> list[str]:
+    def late_warnings(self) -> list[str]:
+        """Return what can be said of the whole run only at its end."""
+        return [*self._mixed_orientations(), *self._plan.cache_warnings]
+
+    def _mixed_orientations(self) -> list[str]:
         if len(self._orientations) < 2 or self._plan.options.patch.orient is not None:
             return []
         codes = ", ".join(sorted(self._orientations))
@@ -84,7 +88,7 @@ class Tally:
         ]
 
     def warnings(self) -> list[Notice]:
-        general = [*self._plan.warnings, *self.mixed_orientations()]
+        general = [*self._plan.warnings, *self.late_warnings()]
         return [*map(Notice, general), *_in_order(self._warnings)]
 
 

@@ -42,9 +42,10 @@ class Keywords(TypedDict, total=False):
     preset: str | None
     components: bool
     labels: str | int | Sequence[int] | None
-    min_voxels: int | None
-    jobs: int | None
+    min_voxels: str | int | None
+    jobs: str | int | None
     skip_missing: bool
     verify: bool
+    cache: PathText | None
     device: str
-    batch_size: int | None
+    batch_size: str | int | None

@@ -96,5 +96,6 @@ class Options:
     jobs: int
     skip_missing: bool
     verify: bool
+    cache: str | None
     device: str
     batch_size: int | None

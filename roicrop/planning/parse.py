@@ -41,6 +41,7 @@ def parse_options(
         jobs=whole("jobs", given["jobs"], 1, 4096) if "jobs" in given else usable_cores(),
         skip_missing=bool(given.get("skip_missing")),
         verify=bool(given.get("verify", True)),
+        cache=_path("--cache", given["cache"]) if "cache" in given else None,
         device=str(given.get("device", "auto")),
         batch_size=whole("batch_size", given["batch_size"], 1) if "batch_size" in given else None,
     )

@@ -16,6 +16,7 @@ from roicrop.kernels.batch import Interp
 from roicrop.planning.matching import Group, Matches, match, whole_volumes
 from roicrop.planning.options import MAIN, MASK, MAX_PATCH_VALUES, Fit, Normalize, Options
 from roicrop.planning.placement import place
+from roicrop.volumes.cache import Cache
 from roicrop.volumes.catalog import Catalog, Source
 from roicrop.volumes.workers import Workers
 
@@ -34,6 +35,12 @@ class Plan:
     @property
     def table(self) -> BoxTable:
         return self.matches.table
+
+    @property
+    def cache_warnings(self) -> list[str]:
+        """These arise as the volumes are read."""
+        cache = self.catalogs[MAIN].cache
+        return cache.warnings if cache else []
 
     def sources_of(self, group: Group) -> list[Source]:
         """Return the group's volume, and then its mask and other images."""
@@ -54,10 +61,11 @@ class Plan:
 @contextmanager
 def open_plan(options: Options) -> Iterator[Plan]:
     """Read the boxes and match them. The plan's volumes can be opened until the block ends."""
+    cache = None if options.cache is None else Cache(Path(options.cache).expanduser())
     with Workers(options.jobs) as workers:
         base = Path(options.boxes).parent if options.boxes else None
         catalogs = {
-            image.name: Catalog(image.path, workers, series=image.series, base=base)
+            image.name: Catalog(image.path, workers, series=image.series, base=base, cache=cache)
             for image in options.images
         }
         yield plan_boxes(options, catalogs)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from roicrop.geometry.arrays import Floats
+from roicrop.names import counted
 from roicrop.planning.options import Format
 from roicrop.preview.diagnosis import Diagnosis
 from roicrop.preview.findings import Finding, percent
@@ -14,10 +15,6 @@ from roicrop.preview.survey import Survey
 _QUANTILES = {"min": 0, "p5": 5, "median": 50, "p95": 95, "max": 100}
 _NAMES_SHOWN = 5
 _WORST_SHOWN = 3
-
-
-def counted(count: int, one: str, several: str) -> str:
-    return f"{count:,} {one if count == 1 else several}"
 
 
 def in_units(size_bytes: float) -> str:
@@ -81,11 +78,11 @@ class Report:
     @property
     def verdict(self) -> str:
         counts = self._counts
-        cut = f"crop would cut {counted(counts['ok'], 'patch', 'patches')}"
+        cut = f"crop would cut {counted(counts['ok'], 'patch')}"
         if not counts["boxes"]:
             return "There is no box to cut."
         if self.failed:
-            return f"{cut} and fail {counted(self.failed, 'box', 'boxes')}."
+            return f"{cut} and fail {counted(self.failed, 'box')}."
         if self.diagnosis:
             return f"{cut}, but the boxes fit better when read in another way."
         return f"{cut}; see the warnings." if self.findings else f"{cut}, and no box looks wrong."
@@ -134,7 +131,7 @@ class Report:
         lines = [f"{self.where(row)}: {finding.detail(row)}" for row in rows]
         if len(finding.rows) > len(rows):
             lines.append(f"and {len(finding.rows) - len(rows):,} more")
-        return f"{counted(len(finding.rows), 'box', 'boxes')} {finding.title}", lines
+        return f"{counted(len(finding.rows), 'box')} {finding.title}", lines
 
     def as_json(self) -> dict[str, Any]:
         """Return everything, with no list cut short."""

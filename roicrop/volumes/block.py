@@ -2,7 +2,7 @@
 
 import math
 import mmap
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,10 @@ from numpy.typing import NDArray
 
 from roicrop.errors import VolumeError
 from roicrop.kernels.batch import Slab
-from roicrop.volumes.inflate import MAX_RATIO, inflating
+from roicrop.volumes.buffers import Buffers
+from roicrop.volumes.cache import Cache
+from roicrop.volumes.inflate import MAX_RATIO
+from roicrop.volumes.planes import Planes
 from roicrop.volumes.volume import Header, make_slab
 
 
@@ -29,6 +32,8 @@ class BlockVolume:
     interleaved: bool = False
     slope: float = 1
     intercept: float = 0
+    buffers: Buffers = field(default_factory=Buffers)
+    cache: Cache | None = None
 
     def __post_init__(self) -> None:
         size = self.path.stat().st_size
@@ -78,17 +83,16 @@ class BlockVolume:
         slice_bytes = width * height * dtype.itemsize
         if self.interleaved:
             slice_bytes, channels = slice_bytes * self.header.channels, range(1)
-        # One allocation is large enough to go back to the system; several would stay in the heap.
-        ends = np.cumsum([len(channels) * len(span) * slice_bytes for span in spans])
-        parts = np.split(np.empty(ends[-1], np.uint8), ends[:-1])
-        buffers = [part.reshape(len(channels), -1) for part in parts]
-        with inflating(self.path, stream_start) as stream:
-            for row, channel in enumerate(channels):
-                for span, buffer in zip(spans, buffers, strict=True):
-                    start = self.offset + (channel * depth + span.start) * slice_bytes
-                    stream.read_at(start, buffer[row].data)
-            if verify:
-                stream.verify(self._end)
+        shapes = [(len(channels), len(span), slice_bytes) for span in spans]
+        buffers = self.buffers.take(shapes, np.dtype(np.uint8))
+        runs = [
+            (channel * depth + span.start, buffer[row])
+            for row, channel in enumerate(channels)
+            for span, buffer in zip(spans, buffers, strict=True)
+        ]
+        count = block_bytes(self.header) // slice_bytes
+        planes = Planes(self.path, stream_start, self.offset, slice_bytes, count)
+        planes.read(runs, verify=verify, cache=self.cache)
         return [
             self._as_czyx(buffer.view(dtype), len(span))
             for buffer, span in zip(buffers, spans, strict=True)

@@ -8,6 +8,9 @@ from pathlib import Path
 
 from roicrop.errors import VolumeError, reason
 from roicrop.names import distinct, safe_name
+from roicrop.volumes.block import BlockVolume
+from roicrop.volumes.buffers import Buffers
+from roicrop.volumes.cache import Cache
 from roicrop.volumes.dicom.folders import Folders, Member, pick
 from roicrop.volumes.dicom.records import Series
 from roicrop.volumes.dicom.series import open_series
@@ -64,13 +67,20 @@ class Catalog:
     """Names are tried before any header, so that a large tree is not read only to be searched."""
 
     def __init__(
-        self, volumes: str, workers: Workers, *, series: str | None = None, base: Path | None = None
+        self,
+        volumes: str,
+        workers: Workers,
+        *,
+        series: str | None = None,
+        base: Path | None = None,
+        cache: Cache | None = None,
     ) -> None:
         """`series` is `--series`. Rows' paths may start from `base`, the box file's folder."""
         self.volumes = volumes
         self.workers = workers
         self._wanted = series
-        self._folders = Folders(workers)
+        self._buffers, self.cache = Buffers(), cache
+        self._folders = Folders(workers, cache)
         self._entries = find_entries(volumes)
         self._names = dict(zip(self._entries, output_names(self._entries), strict=True))
         self._bases = [self._entries[0].root, *([base] if base else []), Path()]
@@ -162,14 +172,17 @@ class Catalog:
                     if same[0].series.key == key
                     for file in same
                 ]
-                return open_series(path, files, self.workers)
+                return open_series(path, files, self.workers, self._buffers)
             if path.exists() and not path.is_file():
                 raise VolumeError(f"{path} is not a regular file.", "Save the scan as one.")
             kind = named_kind(path.name)
-            if kind is Kind.NIFTI:
-                return open_nifti(path)
             if kind is not None:
-                return open_itk(path, kind, self.workers)
+                volume = (
+                    open_nifti(path) if kind is Kind.NIFTI else open_itk(path, kind, self.workers)
+                )
+                if isinstance(volume, BlockVolume):
+                    return replace(volume, buffers=self._buffers, cache=self.cache)
+                return volume
             other = OTHER_FORMATS.get(volume_suffix(path.name))
             raise VolumeError(
                 f"{path} is no volume that roicrop reads: "

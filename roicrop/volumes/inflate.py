@@ -1,13 +1,14 @@
 """Reading gzip and zlib streams forward, with isal."""
 
-import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from gzip import BadGzipFile
+from io import BufferedReader
 from pathlib import Path
 from typing import Any, Protocol
 
-from isal import igzip, igzip_lib
+import numpy as np
+from isal import igzip_lib, isal_zlib
 
 from roicrop.errors import VolumeError, reason
 
@@ -16,41 +17,57 @@ GZIP_MAGIC = b"\x1f\x8b"
 # Deflate cannot pack more than this many bytes into one.
 MAX_RATIO = 1032
 
+# Little more than this is read for a header.
+INPUT_BYTES = 1 << 17
+
+DAMAGE: tuple[Any, ...] = (BadGzipFile, igzip_lib.IsalError)
+
 # Small enough to stay in the processor's cache between inflating and checksumming.
 _CHUNK = 1 << 18
-
-_DAMAGE: tuple[Any, ...] = (BadGzipFile, igzip_lib.IsalError)
 
 
 class _Readable(Protocol):
     def readinto(self, buffer: Any, /) -> int: ...
 
 
-class _ZlibReader:
-    def __init__(self, file: io.BufferedReader) -> None:
-        self._file = file
-        self._inflater = igzip_lib.IgzipDecompressor(flag=igzip_lib.DECOMP_ZLIB)
+def is_gzip(file: BufferedReader) -> bool:
+    return file.peek(2)[:2] == GZIP_MAGIC
+
+
+def drain(inflater: Any, packed: bytes) -> Iterator[bytes]:
+    """Yield all that this input brings out. isal asks for more while it still holds output."""
+    while not inflater.eof and (piece := inflater.decompress(packed, _CHUNK)):
+        packed = b""
+        yield piece
+
+
+def inflate_all(inflater: Any, file: BufferedReader) -> Iterator[bytes]:
+    while not inflater.eof:
+        if not (packed := file.read(INPUT_BYTES)):
+            raise EOFError
+        yield from drain(inflater, packed)
+
+
+class _PieceReader:
+    def __init__(self, pieces: Iterator[bytes]) -> None:
+        self._pieces, self._left = filter(None, pieces), np.empty(0, np.uint8)
 
     def readinto(self, buffer: memoryview) -> int:
-        data = b""
-        while not data and not self._inflater.eof:
-            starved = self._inflater.needs_input
-            packed = self._file.read(_CHUNK) if starved else b""
-            # isal may ask for input while it still holds output.
-            data = self._inflater.decompress(packed, len(buffer))
-            if starved and not (packed or data or self._inflater.eof):
-                raise EOFError
-        buffer[: len(data)] = data
-        return len(data)
+        if not len(self._left):
+            self._left = np.frombuffer(next(self._pieces, b""), np.uint8)
+        count = min(len(buffer), len(self._left))
+        np.asarray(buffer)[:count] = self._left[:count]  # unlike a memoryview, without the GIL
+        self._left = self._left[count:]
+        return count
 
 
 class Inflater:
-    """A forward-only view of a compressed stream's content."""
+    """A forward-only view of a compressed stream's content, from `position` on."""
 
-    def __init__(self, reader: _Readable) -> None:
+    def __init__(self, reader: _Readable, position: int) -> None:
         self._reader = reader
         self._scratch = memoryview(bytearray(_CHUNK))
-        self._position = 0
+        self._position = position
 
     def read_at(self, position: int, into: memoryview) -> None:
         """Fill `into` from `position` on, which is not before the end of the last read."""
@@ -74,18 +91,30 @@ class Inflater:
 
 
 @contextmanager
-def inflating(path: Path, offset: int = 0) -> Iterator[Inflater]:
-    """Open the stream that starts at byte `offset` of a file. Its faults become VolumeErrors."""
+def inflating(
+    path: Path,
+    offset: int = 0,
+    *,
+    inflate: Callable[[BufferedReader], Iterator[bytes]] | None = None,
+    position: int = 0,
+) -> Iterator[Inflater]:
+    """Open the stream that starts at byte `offset` of a file. Its faults become VolumeErrors.
+
+    `inflate` is another way to get its content, which it gives from `position` on.
+    """
     hint = "Copy or download the file again."
     try:
         with path.open("rb") as file:
             file.seek(offset)
-            if file.peek(2)[:2] == GZIP_MAGIC:
-                with igzip.IGzipFile(fileobj=file) as reader:
-                    yield Inflater(reader)
-            else:
-                yield Inflater(_ZlibReader(file))
+            yield Inflater(_PieceReader(inflate(file)) if inflate else _reader(file), position)
     except EOFError as error:
         raise VolumeError(f"{path} is truncated: its compressed data ends early.", hint) from error
-    except _DAMAGE as error:
+    except DAMAGE as error:
         raise VolumeError(f"{path} is damaged: {reason(error)}.", hint) from error
+
+
+def _reader(file: BufferedReader) -> _Readable:
+    if is_gzip(file):
+        # What IGzipFile wraps. That would copy each piece again, and hold the GIL to do so.
+        return isal_zlib._GzipReader(file, INPUT_BYTES)
+    return _PieceReader(inflate_all(igzip_lib.IgzipDecompressor(flag=igzip_lib.DECOMP_ZLIB), file))

@@ -4,6 +4,7 @@ nibabel knows all this too, and the tests hold us to it. Importing it would be a
 run's time.
 """
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -87,19 +88,21 @@ def get_qform(fields: Fields) -> Floats:
 def set_forms(fields: Fields, voxel_to_ras: Floats) -> None:
     """Fill in both forms, but not their codes. Of sheared axes, the qform is the nearest turn."""
     spacing = np.linalg.norm(voxel_to_ras[:3, :3], axis=0)
-    axes = voxel_to_ras[:3, :3] / spacing
-    handedness = 1 if np.linalg.det(axes) > 0 else -1
+    handedness, fields["quatern"] = _turn((voxel_to_ras[:3, :3] / spacing).tobytes())
     fields["pixdim"][:4] = handedness, *spacing
-    fields["quatern"] = _quaternion(axes * [1, 1, handedness])
     fields["qoffset"] = voxel_to_ras[:3, 3]
     fields["srow"] = voxel_to_ras[:3]
 
 
-def _quaternion(axes: Floats) -> Floats:
-    """Return b, c and d of the nearest rotation, by Bar-Itzhack's eigenvector method."""
+@lru_cache(64)  # a volume's patches mostly share their axes
+def _turn(unit_axes: bytes) -> tuple[int, Floats]:
+    """Return the handedness, and b, c and d of the nearest rotation, by Bar-Itzhack's method."""
+    axes = np.frombuffer(unit_axes).reshape(3, 3)
+    handedness = 1 if np.linalg.det(axes) > 0 else -1
+    axes = axes * [1, 1, handedness]
     twist = axes - axes.T
     form = np.empty((4, 4))
     form[:3, :3] = axes + axes.T - np.trace(axes) * np.eye(3)
     form[3] = form[:, 3] = twist[2, 1], twist[0, 2], twist[1, 0], np.trace(axes)
     *vector, scalar = np.linalg.eigh(form)[1][:, -1]
-    return np.array(vector) * (-1 if scalar < 0 else 1)
+    return handedness, np.array(vector) * (-1 if scalar < 0 else 1)

@@ -211,5 +211,5 @@ def test_bad_options_are_refused(volume, good, options, message):
 def test_the_examples_in_the_help_run(command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "sample_data").symlink_to(SAMPLE_DATA)
-    results = [run(*shlex.split(line)[1:]) for line in command.EXAMPLES.split("\n\n")[1:]]
+    results = [run(*shlex.split(line)[1:]) for line in command.EXAMPLES.splitlines()[1:]]
     assert {(result.exit_code, "warning" in result.stderr) for result in results} == {(0, False)}

@@ -32,16 +32,16 @@ from tests.helpers import (
 )
 
 CT, BOXES = SAMPLE_DATA / "ct.nii.gz", SAMPLE_DATA / "boxes.csv"
+SLOW_TO_IMPORT = {"torch", "SimpleITK", "cuda", "nibabel", "pydicom", "pydantic", "rich", "scipy"}
 
 
 @pytest.mark.parametrize("command", app.registered_commands, ids=lambda c: c.callback.__name__)
 def test_each_help_ends_with_examples_that_run(tmp_path, monkeypatch, command):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "sample_data").symlink_to(SAMPLE_DATA)
-    examples = [
-        shlex.split(line) for line in command.epilog.splitlines() if line.startswith("roicrop")
-    ]
-    assert run(command.callback.__name__, "--help").stdout.split()[-1] == examples[-1][-1]
+    printed = run(command.callback.__name__, "--help").stdout.partition("Examples:\n")[2]
+    examples = [shlex.split(line) for line in printed.splitlines()]
+    assert command.callback.__name__ in [example[1] for example in examples]
     for _, *arguments in examples:
         done = run(*arguments)
         assert done.exit_code == 0, (arguments, done.stderr)
@@ -61,9 +61,9 @@ def test_version():
 @pytest.mark.parametrize(
     ("arguments", "absent"),
     [
-        (["crop", "--help"], {"numpy", "nibabel", "pydicom", "SimpleITK", "torch"}),
-        (["crop", CT, BOXES, "-o", "out"], {"torch", "SimpleITK", "cuda"}),
-        (["crop", SAMPLE_DATA / "dicom", BOXES, "-o", "out"], {"torch", "SimpleITK", "cuda"}),
+        (["crop", "--help"], {"numpy", *SLOW_TO_IMPORT}),
+        (["crop", CT, BOXES, "-o", "out", "-j", "2", "--where", "id!=x"], SLOW_TO_IMPORT),
+        (["crop", SAMPLE_DATA / "dicom", BOXES, "-o", "out"], SLOW_TO_IMPORT),
     ],
 )
 def test_only_what_a_run_needs_is_imported(tmp_path, arguments, absent):

@@ -24,6 +24,7 @@ SUITES = [
     "tests/kernels/test_against_reference.py",
     "tests/kernels/test_cpu.py",
     "tests/kernels/test_large.py",
+    "tests/kernels/test_deflate.py",
     "tests/ops/test_rule.py",
     "tests/ops/test_against_model.py",
 ]
@@ -81,7 +82,12 @@ def test_kernels_pass_under_address_sanitizer(tmp_path):
         arguments = ["-qsx", "-p", "no:cacheprovider", *chosen, *SUITES]
         run(sys.executable, "-c", RUN_ON_MODULE, module, *arguments, env=environment, cwd=ROOT)
 
-    on_cpu = ["-m", "not gpu and not host_gpu", "-k", "wide or not ops and (scalar or avx or cpu)"]
+    on_cpu = [
+        "-m",
+        "not gpu and not host_gpu",
+        "-k",
+        "wide or not ops and (scalar or avx or cpu or deflate)",
+    ]
     with ThreadPoolExecutor(2) as pool:
         # Out here, NVRTC is not slowed by the sanitizer's allocator.
         list(pool.map(lambda program: builds.compiled(program, "sm_90"), PROGRAMS))

@@ -22,7 +22,7 @@ if(ROICROP_SANITIZE)
 endif()
 
 nanobind_add_module(_native NOMINSIZE
-  module.cpp driver.cpp roi_driver.cpp tables.cpp planner.cpp isa.cpp)
+  module.cpp driver.cpp roi_driver.cpp tables.cpp planner.cpp isa.cpp deflate.cpp)
 target_link_libraries(_native PRIVATE Threads::Threads)
 
 # kernels.cpp is compiled once for each instruction set; isa.cpp picks one at run time.

@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <cstring>
 
+#include "deflate.h"
 #include "driver.h"
 #include "isa.h"
 #include "planner.h"
@@ -21,7 +22,7 @@ namespace roicrop {
 namespace {
 
 // Goes up with INTERFACE_VERSION in extension.py whenever the two sides must change together.
-constexpr int kInterfaceVersion = 4;
+constexpr int kInterfaceVersion = 5;
 
 template <class T, class Shape>
 using Dense = nb::ndarray<T, Shape, nb::c_contig, nb::device::cpu>;
@@ -150,6 +151,13 @@ void roi_align(nb::bytes spec, int real, bool backward, std::array<std::uintptr_
   run_roi_align(call, kernels, threads);
 }
 
+std::int64_t find_block(const nb::bytes& data, std::int64_t from) {
+  const auto* start = static_cast<const std::uint8_t*>(data.data());
+  const auto size = std::int64_t(data.size());
+  const nb::gil_scoped_release released;
+  return find_deflate_block(start, size, from);
+}
+
 }  // namespace
 }  // namespace roicrop
 
@@ -158,6 +166,7 @@ NB_MODULE(_native, module) {
   module.attr("INTERFACE_VERSION") = kInterfaceVersion;
   module.attr("BLOCK_THREADS") = kBlockThreads;
   module.def("instruction_sets", instruction_sets);
+  module.def("find_deflate_block", find_block);
   nb::class_<Request>(module, "Request")
       .def("sample", sample, nb::kw_only(), "out"_a.noconvert(), "isa"_a, "threads"_a)
       .def("plan", plan);

@@ -3,14 +3,18 @@
 from collections import defaultdict
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from functools import lru_cache
+from functools import lru_cache, partial
+from itertools import chain
 from pathlib import Path
 
+from roicrop.volumes.cache import Cache
+from roicrop.volumes.dicom.cached import cached_headers
 from roicrop.volumes.dicom.records import ImageFile, Series
 from roicrop.volumes.walk import possible_dicom_files
 from roicrop.volumes.workers import Workers
 
-_FILES_AT_ONCE = 32
+_SCANNED_AT_ONCE = 64
+_PARSED_AT_ONCE = 32
 _FOLDERS_KEPT = 4
 
 
@@ -27,8 +31,8 @@ class Member:
 class Folders:
     """Reads the headers of folders, and remembers which series each one holds."""
 
-    def __init__(self, workers: Workers) -> None:
-        self._workers = workers
+    def __init__(self, workers: Workers, cache: Cache | None) -> None:
+        self._workers, self._cache = workers, cache
         self._members: dict[Path, list[Member]] = {}
         # Only a few folders' slices are kept, so memory does not grow with the tree.
         self.files_by_series = lru_cache(_FOLDERS_KEPT)(self._read)
@@ -48,10 +52,8 @@ class Folders:
 
     def _read(self, path: Path) -> list[list[ImageFile]]:
         paths = possible_dicom_files(path) if path.is_dir() else [path]
-        parsed = self._workers.map(
-            "roicrop.volumes.dicom.parse:parse_file", [(p,) for p in paths], chunk=_FILES_AT_ONCE
-        )
-        files: list[ImageFile] = [file for file in parsed if file]
+        read = partial(_read_headers, paths, self._workers)
+        files = cached_headers(self._cache, path, paths, read) if self._cache else read()
         by_series = defaultdict(list)
         for file in files:
             if not file.damaged:
@@ -65,6 +67,17 @@ class Folders:
                 for key in owners or [file.series.key]:
                     by_series[key].append(file)
         return sorted(by_series.values(), key=lambda same: same[0].series.number or 0)
+
+
+def _read_headers(paths: list[Path], workers: Workers) -> list[ImageFile]:
+    starts = range(0, len(paths), _SCANNED_AT_ONCE)
+    calls = [(paths[0].parent, list(map(str, paths[n : n + _SCANNED_AT_ONCE]))) for n in starts]
+    scanned = chain.from_iterable(workers.map("roicrop.volumes.dicom.quick:scan_files", calls))
+    files = {path: found and found.at(path) for path, found in zip(paths, scanned, strict=True)}
+    others = [(path,) for path, file in files.items() if file is None]
+    parsed = workers.map("roicrop.volumes.dicom.parse:parse_file", others, chunk=_PARSED_AT_ONCE)
+    files |= zip((path for (path,) in others), parsed, strict=True)
+    return [file for file in files.values() if file]
 
 
 def pick(members: list[Member], wanted: str | None) -> list[Member]:

@@ -1,7 +1,8 @@
 """What the workers report of each DICOM file. No pydicom object leaves them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 Vector = tuple[float, float, float]
 
@@ -38,6 +39,14 @@ class Plane:
     spacing_mm: tuple[float, float]  # from column to column, and from row to row
 
 
+class Raw(NamedTuple):
+    """Uncompressed little-endian pixels, whose element starts `offset` bytes into the file."""
+
+    offset: int
+    explicit_vr: bool
+    unused_bits: int
+
+
 @dataclass(frozen=True, slots=True)
 class Slice:
     """One image plane: a file, a frame of one, or a tile of a mosaic."""
@@ -54,6 +63,8 @@ class Slice:
     # Orders the images at one position: echo, time point, b-value, image type.
     channel_key: tuple[float, float, float, float, float, float, str]
     instance: int | None
+    # Where the pixels can be read without pydicom.
+    raw: Raw | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,3 +82,19 @@ class ImageFile:
     # Why it cannot be used. If it is `damaged`, even its series may be unknown.
     fault: str = ""
     damaged: bool = False
+
+
+class Sibling(NamedTuple):
+    """A file of one slice, by how it differs from `like`. A series is quick to send this way."""
+
+    like: ImageFile
+    position_mm: Vector
+    instance: int | None
+    raw: Raw | None
+
+    def at(self, path: Path) -> ImageFile:
+        (image,) = self.like.slices
+        own = replace(
+            image, path=path, position_mm=self.position_mm, instance=self.instance, raw=self.raw
+        )
+        return replace(self.like, path=path, slices=(own,))

@@ -8,9 +8,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from roicrop.errors import VolumeError
 from roicrop.kernels.batch import Slab
+from roicrop.volumes.buffers import Buffers
+from roicrop.volumes.dicom.raw import read_raw
 from roicrop.volumes.dicom.records import ImageFile, Slice
 from roicrop.volumes.dicom.stack import grid_of, instance_order, stack_slices
 from roicrop.volumes.volume import Header, make_slab
@@ -27,6 +30,7 @@ class DicomVolume:
     header: Header
     stack: list[list[Slice]]
     workers: Workers
+    buffers: Buffers
 
     def read(self, spans: list[range], channels: range, *, verify: bool) -> list[Slab]:
         grid = self.header.grid
@@ -34,22 +38,36 @@ class DicomVolume:
         # Where the rescale differs from slice to slice, the kernels get real values.
         rescaled = not _one_scale(self.stack)
         dtype = np.dtype(np.float32) if rescaled else self.header.stored_type
-        arrays = [np.empty((len(channels), len(span), *grid.shape[1::-1]), dtype) for span in spans]
+        arrays = self.buffers.take(
+            [(len(channels), len(span), *grid.shape[1::-1]) for span in spans], dtype
+        )
         places = {
             self.stack[position][channel]: array[channel - channels.start, position - span.start]
             for span, array in zip(spans, arrays, strict=True)
             for position in span
             for channel in channels
         }
-        for image, frame in _from_frames(self.workers, "decode_frames", list(places)):
-            top, left = image.top_left
-            stored = frame[top : top + image.plane.height, left : left + image.plane.width]
+
+        def put(image: Slice, stored: NDArray[Any]) -> None:
             places[image][:] = stored * image.slope + image.intercept if rescaled else stored
+
+        left_over = []
+        for image, place in places.items():
+            stored = np.empty(place.shape, image.stored_type) if rescaled else place
+            if not read_raw(image, stored):
+                left_over.append(image)
+            elif rescaled:
+                put(image, stored)
+        for image, frame in _from_frames(self.workers, "decode_frames", left_over):
+            top, left = image.top_left
+            put(image, frame[top : top + image.plane.height, left : left + image.plane.width])
         scale = (1, 0) if rescaled else (first.slope, first.intercept)
         return [make_slab(a, span, grid, *scale) for a, span in zip(arrays, spans, strict=True)]
 
 
-def open_series(where: Path, files: list[ImageFile], workers: Workers) -> DicomVolume:
+def open_series(
+    where: Path, files: list[ImageFile], workers: Workers, buffers: Buffers
+) -> DicomVolume:
     for file in files:
         if file.fault:
             raise VolumeError(
@@ -85,7 +103,7 @@ def open_series(where: Path, files: list[ImageFile], workers: Workers) -> DicomV
         frame_of_reference=files[0].series.frame_of_reference,
         warnings=warnings,
     )
-    return DicomVolume(header, stack, workers)
+    return DicomVolume(header, stack, workers, buffers)
 
 
 def _one_scale(stack: list[list[Slice]]) -> bool:

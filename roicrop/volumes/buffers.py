@@ -1,0 +1,45 @@
+"""Room for slices, passed on from one volume to the next.
+
+The system clears each fresh page, which takes about as long as a DICOM slice takes to read.
+"""
+
+import math
+import threading
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+# A new block is this much larger than asked, which costs nothing until it is used.
+_HEADROOM = 1.25
+# A spare block serves only if it is at most this many times what is asked.
+_MAX_EXCESS = 2
+
+
+class Buffers:
+    """A block becomes spare when the last view of it has gone. Threads may share this."""
+
+    def __init__(self) -> None:
+        self._spare: list[NDArray[np.uint8]] = []
+        self._lock = threading.Lock()
+
+    def take(self, shapes: Sequence[tuple[int, ...]], dtype: np.dtype[Any]) -> list[NDArray[Any]]:
+        """Return arrays of these shapes, with whatever content the block had."""
+        ends = np.cumsum([math.prod(shape) for shape in shapes])
+        block = self._block(int(ends[-1]) * dtype.itemsize)
+        # Views of `lent` keep it alive. Without the memoryview, they would refer to the block.
+        lent = np.frombuffer(block.data, dtype, count=ends[-1])
+        weakref.finalize(lent, self._spare.append, block)
+        parts = np.split(lent, ends[:-1])
+        return [part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)]
+
+    def _block(self, size: int) -> NDArray[np.uint8]:
+        with self._lock:
+            for n, block in enumerate(self._spare):
+                if size <= len(block) <= _MAX_EXCESS * size:
+                    return self._spare.pop(n)
+            # The run's budget counts only the blocks in use, so memory grows with none spare.
+            self._spare.clear()
+        return np.empty(int(size * _HEADROOM), np.uint8)

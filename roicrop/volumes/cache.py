@@ -1,0 +1,92 @@
+"""The folder of `--cache`: an entry for each source, which holds while the source is unchanged.
+
+An entry is a digest of its source's stamp, and then gzipped content. It gets its name only when it
+is whole, and two writers write the same bytes, so shards share the folder without a lock.
+"""
+
+import hashlib
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from isal import igzip
+
+from roicrop.errors import OptionError, reason
+from roicrop.volumes.inflate import DAMAGE
+
+# Goes up when an entry's content changes its meaning. Older entries are then replaced.
+_FORMAT = 1
+# The most that an entry may take, as a share of its source, in whole blocks of a disk.
+_MAX_SHARE = 0.045
+_BLOCK = 4096
+_DIGEST_BYTES = 16
+
+
+class Cache:
+    """Threads may share it. `warnings` says if it could not be written."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.warnings: list[str] = []
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            cause = "it is a file" if isinstance(error, FileExistsError) else reason(error)
+            raise OptionError(
+                f"--cache {folder} cannot be used: {cause}.", "Give a folder that you may write to."
+            ) from error
+
+    def entry(self, kind: str, source: Path, stamp: object, source_bytes: int) -> "Entry":
+        """`stamp` is whatever changes with the source. Take it before reading the source."""
+        name = _digest(os.fsencode(os.path.realpath(source))).hex()
+        return Entry(
+            self,
+            self.folder / f"roicrop-{kind}" / name,
+            _digest(ascii((_FORMAT, stamp)).encode()),
+            int(source_bytes * _MAX_SHARE) // _BLOCK * _BLOCK,
+        )
+
+
+@dataclass(frozen=True)
+class Entry:
+    cache: Cache
+    path: Path
+    stamp: bytes
+    max_bytes: int
+
+    def load(self) -> bytes | None:
+        """Return None if the entry is absent, out of date or damaged."""
+        with suppress(OSError, EOFError, *DAMAGE), self.path.open("rb") as file:
+            if file.read(_DIGEST_BYTES) == self.stamp:
+                return igzip.decompress(file.read()) or None
+        return None
+
+    def save(self, *contents: bytes) -> None:
+        """Keep the first of these that is small enough, if any is."""
+        packed = (self.stamp + igzip.compress(content, 2, mtime=0) for content in contents)
+        if data := next((data for data in packed if len(data) <= self.max_bytes), None):
+            self._write(data)
+
+    def _write(self, data: bytes) -> None:
+        temporary = self.path.with_name(f".{os.urandom(8).hex()}.part")
+        try:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            temporary.write_bytes(data)
+            temporary.replace(self.path)
+        except OSError as error:
+            self.cache.warnings[:] = [
+                f"--cache {self.cache.folder} cannot be written ({reason(error)}), so the next run "
+                "will be no faster"
+            ]
+            with suppress(OSError):
+                temporary.unlink()
+
+
+def file_stamp(status: os.stat_result) -> tuple[int, int, int]:
+    """A copy may restore the time of modification, but nothing restores the time of change."""
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _digest(data: bytes) -> bytes:
+    return hashlib.blake2b(data, digest_size=_DIGEST_BYTES).digest()
