@@ -44,7 +44,8 @@ def _console() -> "Console":
 
 def _is_log() -> bool:
     """A log needs no colour and no bar, and so is spared importing rich."""
-    return not (sys.stderr.isatty() or os.environ.keys() & {"FORCE_COLOR", "TTY_COMPATIBLE"})
+    forced = os.environ.keys() & {"FORCE_COLOR", "TTY_COMPATIBLE"}
+    return sys.stderr is not None and not (sys.stderr.isatty() or forced)
 
 
 def printable(text: str) -> str:

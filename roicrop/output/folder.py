@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,13 @@ from roicrop.output.manifest import MANIFEST, iter_manifest, path_columns
 from roicrop.output.record import RECORD, differences, read_record, record_text
 
 
-def holds_no_patch(out: Path) -> bool:
-    """Whether a run ended here and cut nothing, so that following its hints loses nothing."""
+def may_replace(out: Path, *, overwrite: bool, sharded: bool) -> bool:
+    """A run that ended and cut nothing gives way unasked, so that its hints can be followed.
+
+    Shards start together, so none of them may clear the folder.
+    """
+    if overwrite or sharded:
+        return overwrite
     try:
         ended = journal_paths(out) == [out / files.STATE / DONE]
         return ended and all(row["status"] != "ok" for row in iter_manifest(out / MANIFEST))
@@ -45,12 +51,11 @@ def check_folder(out: Path, record: dict[str, Any], *, overwrite: bool) -> None:
 def claim(
     out: Path, record: dict[str, Any], shard: tuple[int, int], *, overwrite: bool
 ) -> Iterator[Lease]:
-    # Shards start together, so none of them may clear the folder.
-    alone = shard[1] == 1
-    check_folder(out, record, overwrite=overwrite or (alone and holds_no_patch(out)))
+    replaces = partial(may_replace, out, overwrite=overwrite, sharded=shard[1] > 1)
+    check_folder(out, record, overwrite=replaces())
     with Lease(out, *shard) as lease:
         with files.writing(out):
-            if (overwrite or (alone and holds_no_patch(out))) and (out / RECORD).exists():
+            if replaces() and (out / RECORD).exists():
                 _clear(out)
         put_record(out, record)
         yield lease

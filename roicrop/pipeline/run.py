@@ -16,7 +16,7 @@ from roicrop.geometry.arrays import Ints
 from roicrop.kernels.backend import Backend
 from roicrop.kernels.device import open_backend
 from roicrop.output.files import is_ours
-from roicrop.output.folder import check_folder, claim, holds_no_patch, unjournaled_files
+from roicrop.output.folder import check_folder, claim, may_replace, unjournaled_files
 from roicrop.output.journal import Journal, Start, entry_at
 from roicrop.output.manifest import MANIFEST
 from roicrop.output.merge import finish
@@ -117,7 +117,7 @@ def check_output(
                     f"{path} is part of the run in {out}, which this run would replace.",
                     "Choose another output folder.",
                 )
-    check_folder(out, record, overwrite=overwrite or (not sharded and holds_no_patch(out)))
+    check_folder(out, record, overwrite=may_replace(out, overwrite=overwrite, sharded=sharded))
     return record
 
 

@@ -7,6 +7,7 @@ import math
 import threading
 import weakref
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -27,13 +28,12 @@ class Buffers:
 
     def take(self, shapes: Sequence[tuple[int, ...]], dtype: np.dtype[Any]) -> list[NDArray[Any]]:
         """Return arrays of these shapes, with whatever content the block had."""
-        ends = np.cumsum([math.prod(shape) for shape in shapes])
-        block = self._block(int(ends[-1]) * dtype.itemsize)
+        ends = [0, *accumulate(map(math.prod, shapes))]
+        block = self._block(ends[-1] * dtype.itemsize)
         # Views of `lent` keep it alive. Without the memoryview, they would refer to the block.
         lent = np.frombuffer(block.data, dtype, count=ends[-1])
         weakref.finalize(lent, self._spare.append, block)
-        parts = np.split(lent, ends[:-1])
-        return [part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)]
+        return [lent[ends[n] : ends[n + 1]].reshape(shape) for n, shape in enumerate(shapes)]
 
     def _block(self, size: int) -> NDArray[np.uint8]:
         with self._lock:

@@ -13,6 +13,7 @@ from pydicom.dataset import Dataset, FileMetaDataset
 from pydicom.pixels.utils import pixel_array
 
 from roicrop.errors import VolumeError, reason
+from roicrop.volumes.dicom.jpeg2000 import decode_lossless
 
 # A compressed frame this large, and this many times its data, is a wrong header.
 _SUSPECT_BYTES = 64 << 20
@@ -67,16 +68,27 @@ def iter_frames(path: Path, frames: list[int]) -> Iterator[NDArray[Any]]:
 
 
 def _decompress(dataset: Dataset, frame: int) -> NDArray[Any]:
-    """Decode one frame with SimpleITK, from a copy that holds nothing but its pixels.
-
-    Given the file itself, SimpleITK would decode every frame, rescale, and invert MONOCHROME1.
-    """
-    from roicrop.volumes.itk_worker import read_array
-
     data = _encoded(dataset, frame)
     size = dataset.Rows * dataset.Columns * dataset.BitsAllocated // 8
     if size > max(_SUSPECT_BYTES, _SUSPECT_RATIO * len(data)):
         raise ValueError(f"{len(data):,} bytes cannot hold {dataset.Columns}x{dataset.Rows} pixels")
+    syntax, bits = dataset.file_meta.TransferSyntaxUID, dataset.BitsStored
+    if syntax == uid.JPEG2000Lossless and (dataset.BitsAllocated, dataset.HighBit) == (
+        16,
+        bits - 1,
+    ):
+        shape, signed = (dataset.Rows, dataset.Columns), dataset.PixelRepresentation == 1
+        if (array := decode_lossless(data, shape, bits, signed)) is not None:
+            return array
+    return decode_with_itk(dataset, data)
+
+
+def decode_with_itk(dataset: Dataset, data: bytes) -> NDArray[Any]:
+    """Decode one frame from a copy that holds nothing but its pixels.
+
+    Given the file itself, SimpleITK would decode every frame, rescale, and invert MONOCHROME1.
+    """
+    from roicrop.volumes.itk_worker import read_array
 
     bare = Dataset()
     bare.file_meta = FileMetaDataset()
