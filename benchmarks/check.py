@@ -19,33 +19,20 @@ from pathlib import Path
 
 import numpy as np
 import SimpleITK as sitk
+from scans import phantom, points, write_nifti
 
-SHAPE_ZYX = (300, 512, 512)
-SPACING_MM = (0.7, 0.7, 1.25)
 VOLUMES, BOXES_EACH, READ = 100, 5, 3
-
-
-def write_ct(path):
-    """Write a noisy body in air, within a round field of view, which packs about as a CT does."""
-    y, x = np.mgrid[-1 : 1 : SHAPE_ZYX[1] * 1j, -1 : 1 : SHAPE_ZYX[2] * 1j]
-    level = np.where((x / 0.85) ** 2 + (y / 0.6) ** 2 < 1, 40, -1000)
-    rng, voxels = np.random.default_rng(0), np.empty(SHAPE_ZYX, np.int16)
-    for plane in voxels:
-        plane[:] = np.where(x**2 + y**2 < 1, level + rng.normal(0, 15, level.shape), -1024)
-    image = sitk.GetImageFromArray(voxels)
-    image.SetSpacing(SPACING_MM)
-    sitk.WriteImage(image, path)
 
 
 def write_inputs(folder):
     (folder / "scans").mkdir()
     scans = [folder / f"scans/ct_{n:03d}.nii.gz" for n in range(VOLUMES)]
-    write_ct(scans[0])
+    write_nifti(scans[0], phantom(0))
     for scan in scans[1:]:
         os.link(scans[0], scan)
     rng, lines = np.random.default_rng(1), ["volume,x,y,z,diameter,space"]
     for scan in scans:
-        for x, y, z in rng.uniform(40, 320, (BOXES_EACH, 3)):
+        for x, y, z in points(rng, BOXES_EACH):
             lines.append(f"{scan.name},{x:.2f},{y:.2f},{z:.2f},20,lps")
     (folder / "boxes.csv").write_text("\n".join(lines))
     return scans
