@@ -43,7 +43,7 @@ class Command(TyperCommand):
                 panel = getattr(p, "rich_help_panel", None) or "Other options"
                 name = f"{', '.join(sorted(p.opts, key=len))} {p.metavar or ''}"
             required = " Required." * (p.required and panel != "Arguments")
-            panels[panel].append((name.rstrip().ljust(_NAME_WIDTH), p.help + required))
+            panels[panel].append((name.rstrip().ljust(_NAME_WIDTH), (p.help or "") + required))
         for panel, rows in panels.items():
             with formatter.section(panel):
                 formatter.write_dl(rows, col_max=_NAME_WIDTH)
