@@ -17,13 +17,14 @@ GZIP_MAGIC = b"\x1f\x8b"
 # Deflate cannot pack more than this many bytes into one.
 MAX_RATIO = 1032
 
-# Little more than this is read for a header.
-INPUT_BYTES = 1 << 17
+# What goes in and comes out at once, where inflating gives pieces that are then copied.
+INPUT_BYTES, _PIECE_BYTES = 1 << 17, 1 << 18
+
+# And where it writes in place. The thread needs the GIL between steps, so longer ones wait less.
+_GZIP_INPUT_BYTES, _STEP_BYTES = 1 << 20, 1 << 21
+_HEADER_INPUT_BYTES = 1 << 13
 
 DAMAGE: tuple[Any, ...] = (BadGzipFile, igzip_lib.IsalError)
-
-# Small enough to stay in the processor's cache between inflating and checksumming.
-_CHUNK = 1 << 18
 
 
 class _Readable(Protocol):
@@ -36,7 +37,7 @@ def is_gzip(file: BufferedReader) -> bool:
 
 def drain(inflater: Any, packed: bytes) -> Iterator[bytes]:
     """Yield all that this input brings out. isal asks for more while it still holds output."""
-    while not inflater.eof and (piece := inflater.decompress(packed, _CHUNK)):
+    while not inflater.eof and (piece := inflater.decompress(packed, _PIECE_BYTES)):
         packed = b""
         yield piece
 
@@ -66,7 +67,7 @@ class Inflater:
 
     def __init__(self, reader: _Readable, position: int) -> None:
         self._reader = reader
-        self._scratch = memoryview(bytearray(_CHUNK))
+        self._scratch = np.empty(_STEP_BYTES, np.uint8).data
         self._position = position
 
     def read_at(self, position: int, into: memoryview) -> None:
@@ -74,7 +75,7 @@ class Inflater:
         while self._position < position:
             self._read_some(self._scratch[: position - self._position])
         while len(into):
-            into = into[self._read_some(into[:_CHUNK]) :]
+            into = into[self._read_some(into[:_STEP_BYTES]) :]
 
     def verify(self, length: int) -> None:
         """Read on to the checksum, past at least `length` bytes."""
@@ -97,6 +98,7 @@ def inflating(
     *,
     inflate: Callable[[BufferedReader], Iterator[bytes]] | None = None,
     position: int = 0,
+    header_only: bool = False,
 ) -> Iterator[Inflater]:
     """Open the stream that starts at byte `offset` of a file. Its faults become VolumeErrors.
 
@@ -106,15 +108,18 @@ def inflating(
     try:
         with path.open("rb") as file:
             file.seek(offset)
-            yield Inflater(_PieceReader(inflate(file)) if inflate else _reader(file), position)
+            reader = _PieceReader(inflate(file)) if inflate else _reader(file, header_only)
+            yield Inflater(reader, position)
     except EOFError as error:
         raise VolumeError(f"{path} is truncated: its compressed data ends early.", hint) from error
     except DAMAGE as error:
         raise VolumeError(f"{path} is damaged: {reason(error)}.", hint) from error
 
 
-def _reader(file: BufferedReader) -> _Readable:
+def _reader(file: BufferedReader, header_only: bool) -> _Readable:
     if is_gzip(file):
         # What IGzipFile wraps. That would copy each piece again, and hold the GIL to do so.
-        return isal_zlib._GzipReader(file, INPUT_BYTES)
+        return isal_zlib._GzipReader(
+            file, _HEADER_INPUT_BYTES if header_only else _GZIP_INPUT_BYTES
+        )
     return _PieceReader(inflate_all(igzip_lib.IgzipDecompressor(flag=igzip_lib.DECOMP_ZLIB), file))

@@ -82,7 +82,7 @@ def _first_bytes(path: Path, count: int) -> bytes:
         with path.open("rb") as file:
             return file.read(count)
     start = bytearray(count)
-    with inflating(path) as stream:
+    with inflating(path, header_only=True) as stream:
         stream.read_at(0, memoryview(start))
     return bytes(start)
 
