@@ -22,9 +22,9 @@ INPUT_BYTES, _PIECE_BYTES = 1 << 17, 1 << 18
 
 # And where it writes in place. The thread needs the GIL between steps, so longer ones wait less.
 _GZIP_INPUT_BYTES, _STEP_BYTES = 1 << 20, 1 << 21
-_HEADER_INPUT_BYTES = 1 << 13
 
-DAMAGE: tuple[Any, ...] = (BadGzipFile, igzip_lib.IsalError)
+# The last is for gzip's own header, if that is longer than the input. An extra field can be 64 KiB.
+DAMAGE: tuple[Any, ...] = (BadGzipFile, igzip_lib.IsalError, OverflowError)
 
 
 class _Readable(Protocol):
@@ -119,7 +119,5 @@ def inflating(
 def _reader(file: BufferedReader, header_only: bool) -> _Readable:
     if is_gzip(file):
         # What IGzipFile wraps. That would copy each piece again, and hold the GIL to do so.
-        return isal_zlib._GzipReader(
-            file, _HEADER_INPUT_BYTES if header_only else _GZIP_INPUT_BYTES
-        )
+        return isal_zlib._GzipReader(file, INPUT_BYTES if header_only else _GZIP_INPUT_BYTES)
     return _PieceReader(inflate_all(igzip_lib.IgzipDecompressor(flag=igzip_lib.DECOMP_ZLIB), file))

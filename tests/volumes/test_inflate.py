@@ -38,3 +38,14 @@ def test_the_checksum_is_checked(tmp_path, pack, spoil, cause):
     (tmp_path / "packed").write_bytes(spoil(pack(bytes(1000), 0)))
     with pytest.raises(VolumeError, match=cause), inflating(tmp_path / "packed") as stream:
         stream.verify(1000)
+
+
+def test_the_longest_extra_field_is_stepped_over_and_an_endless_name_is_damage(tmp_path):
+    packed, read = gzip.compress(b"voxels"), memoryview(bytearray(6))
+    (tmp_path / "extra").write_bytes(b"\x1f\x8b\x08\x04" + bytes(6) + b"\xff" * 65537 + packed[10:])
+    (tmp_path / "name").write_bytes(b"\x1f\x8b\x08\x08" + bytes(6) + b"n" * 2_000_000)
+    with inflating(tmp_path / "extra", header_only=True) as stream:
+        stream.read_at(0, read)
+    assert read == b"voxels"
+    with pytest.raises(VolumeError, match="damaged"), inflating(tmp_path / "name") as stream:
+        stream.read_at(0, read)
