@@ -60,7 +60,7 @@ def _describe(catalog: Catalog, source: Source) -> VolumeInfo:
         shape=list(grid.shape),
         channels=header.channels,
         spacing_mm=np.round(grid.spacing_mm, 9).tolist(),
-        orientation=code_of_axes(grid.axes) if header.oriented else None,
+        orientation=code_of_axes(grid.axes) if header.oriented and header.placed else None,
         dtype=header.stored_type.name,
         modality=header.modality,
         series_uid=series.uid if series else None,

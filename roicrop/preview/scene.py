@@ -98,10 +98,7 @@ class Scene:
         return found
 
     def _view(self, plane: Plane, gray: NDArray[np.uint8], within: NDArray[np.bool_]) -> View:
-        grid = self.header.grid
-        # A radiograph without a position is given the identity, which says nothing of its sides.
-        unplaced = np.array_equal(grid.axes, np.eye(3)) and not grid.voxel_to_world[:3, 3].any()
-        if self.header.oriented and not (unplaced and grid.shape[2] == 1):
+        if self.header.oriented and self.header.placed:
             return View(plane.name, plane.letters, plane.width_mm, gray, within)
         return View("no orientation", "", plane.width_mm, gray, within)
 

@@ -64,6 +64,7 @@ def open_itk(path: Path, kind: Kind, workers: Workers) -> Volume:
         stored_type=dtype,
         modality=storage.modality,
         oriented=oriented,
+        placed=len(sides) > 2,
         warnings=() if oriented else (NOT_ORIENTED,),
     )
 

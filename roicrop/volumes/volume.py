@@ -27,6 +27,8 @@ class Header:
     modality: str | None = None
     # False where the file does not say how it lies in the patient.
     oriented: bool = True
+    # False for a flat picture, such as a radiograph. Its mm are its own, and not the patient's.
+    placed: bool = True
     # The slices in order of InstanceNumber, where those numbers give an order.
     instance_order: Ints | None = None
     frame_of_reference: str = ""

@@ -1,5 +1,6 @@
 """DICOM that the tests write: where its slices lie, and what they hold."""
 
+import json
 import shutil
 
 import numpy as np
@@ -24,6 +25,7 @@ from tests.helpers import (
     point,
     positions,
     rotation,
+    run,
     run_process,
     save_dicom,
     turned,
@@ -217,6 +219,8 @@ def test_radiographs_in_a_folder_are_each_a_volume(cut, tmp_path):
     assert "no pixel spacing" in second.message
     patch = one(cut(tmp_path / "in", corners(4, 3, 12, 9, image="xr1"), size="8,6"))
     assert_array_equal(patch.array, noise()[4:12, 3:9, 1:2])
+    listed = json.loads(run("info", tmp_path / "in", "--json").stdout)
+    assert [volume["orientation"] for volume in listed] == [None, None]
 
 
 def undecodable(path):

@@ -99,6 +99,7 @@ def open_series(
         channels=len(stack[0]),
         stored_type=np.dtype(stack[0][0].stored_type if _one_scale(stack) else np.float32),
         modality=files[0].series.modality or None,
+        placed=not unplaced,
         instance_order=instance_order(stack),
         frame_of_reference=files[0].series.frame_of_reference,
         warnings=warnings,
