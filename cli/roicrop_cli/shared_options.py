@@ -21,9 +21,7 @@ BOXES, VOLUMES, RUN = "Reading the boxes", "Reading the volumes", "The run"
 
 
 def option(panel: str, names: str, metavar: str | None, help: str) -> Any:
-    return typer.Option(
-        *names.split(), metavar=metavar, help=help, rich_help_panel=panel, show_default=False
-    )
+    return typer.Option(*names.split(), metavar=metavar, help=help, rich_help_panel=panel)
 
 
 Volumes = Annotated[
@@ -39,7 +37,6 @@ Boxes = Annotated[
         metavar="BOXES",
         help="A box file or label map, or a folder or pattern of them. "
         "Without it, each volume is one box.",
-        show_default=False,
     ),
 ]
 Out = Annotated[str, option(RUN, "--out -o", "OUT", "The output folder.")]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from roicrop.errors import VolumeError, reason
+from roicrop.errors import VolumeError
 from roicrop.geometry.arrays import Bools, Ints
 from roicrop.geometry.axes import LPS_TO_RAS
 from roicrop.kernels import cpu
@@ -21,7 +21,7 @@ from roicrop.planning.options import MASK, Options
 from roicrop.planning.patches import Patches
 from roicrop.planning.sampling import Sampling, merged_spans, plan_sampling
 from roicrop.planning.volume_plan import Image, VolumePlan
-from roicrop.volumes.labels import as_labels
+from roicrop.preview.loading import read_slabs
 
 AIR_HU = -1024.0
 # Only CT goes this low, in a volume that states no modality.
@@ -45,11 +45,7 @@ def _load(image: Image, backend: Backend, verify: bool) -> _Loaded:
     if probes:
         spans = merged_spans(np.array([[0, 1], *([span.start, span.stop] for span in spans)]))
     try:
-        slabs = image.volume.read(spans, image.channels, verify=verify)
-        if options.name == MASK:
-            slabs = [as_labels(image.source.path, slab) for slab in slabs]
-    except OSError as error:
-        raise VolumeError(f"{image.source.path} cannot be read: {reason(error)}.") from error
+        slabs = read_slabs(image, spans, verify=verify)
     except MemoryError as error:
         raise VolumeError(
             f"{image.source.path} does not fit in memory.", "Lower --jobs, or ask for more memory."

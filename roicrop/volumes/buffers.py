@@ -1,6 +1,6 @@
 """Room for slices, passed on from one volume to the next.
 
-The system clears each fresh page, which takes about as long as a DICOM slice takes to read.
+The system must clear each fresh page, and a used one is spared that.
 """
 
 import math
@@ -40,6 +40,6 @@ class Buffers:
             for n, block in enumerate(self._spare):
                 if size <= len(block) <= _MAX_EXCESS * size:
                     return self._spare.pop(n)
-            # The run's budget counts only the blocks in use, so memory grows with none spare.
+            # The run's budget counts only blocks in use, so spare ones go before more is taken.
             self._spare.clear()
         return np.empty(int(size * _HEADROOM), np.uint8)

@@ -1,6 +1,6 @@
 """The fields of a NIfTI header that roicrop reads and writes, and what its two forms mean.
 
-nibabel knows all this too, and the tests hold us to it. Importing it would be a third of a short
+nibabel knows all this too, and the tests hold us to it. Importing it would be much of a short
 run's time.
 """
 
@@ -71,7 +71,7 @@ def get_sform(fields: Fields) -> Floats:
 
 
 def get_qform(fields: Fields) -> Floats:
-    """The stored part of the quaternion must be no longer than 1, and pixdim[0] be 1 or -1."""
+    """The stored quaternion must have a length of at most 1, and pixdim[0] be 1 or -1."""
     # Near a half turn, the part that is not stored is the root of a small difference.
     vector = fields["quatern"].astype(np.longdouble)
     rest = 1 - vector @ vector

@@ -72,11 +72,9 @@ def _decompress(dataset: Dataset, frame: int) -> NDArray[Any]:
     size = dataset.Rows * dataset.Columns * dataset.BitsAllocated // 8
     if size > max(_SUSPECT_BYTES, _SUSPECT_RATIO * len(data)):
         raise ValueError(f"{len(data):,} bytes cannot hold {dataset.Columns}x{dataset.Rows} pixels")
-    syntax, bits = dataset.file_meta.TransferSyntaxUID, dataset.BitsStored
-    if syntax == uid.JPEG2000Lossless and (dataset.BitsAllocated, dataset.HighBit) == (
-        16,
-        bits - 1,
-    ):
+    bits = dataset.BitsStored
+    lossless = dataset.file_meta.TransferSyntaxUID == uid.JPEG2000Lossless
+    if lossless and dataset.BitsAllocated == 16 and dataset.HighBit == bits - 1:
         shape, signed = (dataset.Rows, dataset.Columns), dataset.PixelRepresentation == 1
         if (array := decode_lossless(data, shape, bits, signed)) is not None:
             return array

@@ -91,9 +91,9 @@ def scan_files(folder: Path, paths: list[str]) -> list[Sibling | None]:
 def _scan(path: str) -> Sibling | None:
     try:
         syntax, found, offset, length = _elements(path)
-        position, instance = (_value("DS", found.pop(_POSITION)), found.pop(_INSTANCE, None))
+        x, y, z = _value("DS", found.pop(_POSITION))
+        instance = found.pop(_INSTANCE, None)
         like, unused_bits = _common_part(syntax, length, tuple(found.items()))
-        x, y, z = position
         return Sibling(
             like,
             (x, y, z),
