@@ -16,8 +16,9 @@ from scipy.spatial.transform import Rotation
 from typer.testing import CliRunner
 
 import roicrop
-from roicrop_cli.main import app
+from roicrop_cli.main import make_app
 
+app = make_app()
 SAMPLE_DATA = Path(__file__).parents[1] / "sample_data"
 FLIP_XY = np.diag([-1.0, -1, 1, 1])
 COMMAND = [sys.executable, "-m", "roicrop_cli"]

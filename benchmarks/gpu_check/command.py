@@ -9,7 +9,7 @@ from processes import Command, seconds
 from scipy.spatial.transform import Rotation
 
 from gpu_check.setting import Table
-from roicrop.cutting.auto_device import estimate_cost
+from roicrop.cutting.device_cost import estimate_cost
 from roicrop.kernels.costs import gpu_saves_time
 from roicrop.options.parse import parse_options
 from roicrop.planning.opening import open_plan

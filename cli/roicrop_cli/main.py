@@ -2,31 +2,39 @@
 
 import gc
 import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
 import roicrop
-from roicrop_cli import check, convert, crop, doctor, info, merge, paste, status, submit
 from roicrop_cli.quick_typer import QuickCommand, QuickGroup
 from roicrop_cli.terminal import ending_quietly_at_a_closed_pipe
 
-app = typer.Typer(
-    name="roicrop",
-    cls=QuickGroup,
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-)
+# Each is a module with the function of its own name, and the examples that end its help.
+COMMANDS = ("crop", "check", "info", "convert", "paste", "submit", "status", "merge", "doctor")
 
-# Each module has the function of its own name, and the examples that end its help.
-for _module in (crop, check, info, convert, paste, submit, status, merge, doctor):
-    _name = _module.__name__.rpartition(".")[2]
-    app.command(cls=QuickCommand, epilog=_module.EXAMPLES, no_args_is_help=_module is not doctor)(
-        getattr(_module, _name)
+
+def make_app(commands: Sequence[str] = COMMANDS) -> typer.Typer:
+    app = typer.Typer(
+        name="roicrop",
+        cls=QuickGroup,
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     )
+    app.callback()(_roicrop)
+    for name in commands:
+        module = import_module(f"roicrop_cli.{name}")
+        add = app.command(
+            cls=QuickCommand, epilog=module.EXAMPLES, no_args_is_help=name != "doctor"
+        )
+        add(getattr(module, name))
+    return app
 
 
 def _print_version(asked: bool) -> None:
@@ -35,7 +43,6 @@ def _print_version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _roicrop(
     version: Annotated[
         bool,
@@ -49,10 +56,12 @@ def main() -> None:
     # OpenBLAS starts a busy thread on every core as NumPy loads, and our 4x4 matrices need none.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Importing makes many objects and no garbage, and Python would search them every 700.
-    gc.set_threshold(50_000)
+    gc.set_threshold(200_000)
+    # Setting up the options of all the commands would take a tenth of a short run.
+    named = [name for name in sys.argv[1:2] if name in COMMANDS]
     try:
         with ending_quietly_at_a_closed_pipe():
-            app()
+            make_app(named or COMMANDS)()
     finally:
         # Python would otherwise search for garbage as it exits, which takes a tenth of a short run.
         gc.freeze()

@@ -2,15 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from enum import Enum, auto
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from roicrop.boxes.box_table import BoxTable
 from roicrop.boxes.file_text import decode, read_bytes
-from roicrop.boxes.formats import FORMATS
-from roicrop.boxes.pickles import load_plain
+from roicrop.boxes.formats import FORMATS, Container
 from roicrop.boxes.tabular.cells import Cells
 from roicrop.boxes.tabular.json_records import JsonText, looks_like_json
 from roicrop.errors import BoxFileError
@@ -24,17 +22,6 @@ from roicrop.runtime.workers import Workers
 
 class UnreadFormatError(BoxFileError):
     """A file in a known format that roicrop does not read. In a folder, it is passed over."""
-
-
-class Container(Enum):
-    """How a file is stored. Several formats may share one way, and one format may use several."""
-
-    REGIONS = auto()
-    WORKBOOK = auto()
-    PICKLE = auto()
-    JSON = auto()
-    TEXT = auto()
-    CELLS = auto()  # a table in memory
 
 
 @dataclass
@@ -79,10 +66,9 @@ class BoxFile:
 class BoxFormat:
     """A reader of boxes. Each module in `formats` has one, named FORMAT."""
 
-    containers: set[Container]
     # Returns None for a file that turns out to hold no boxes of any format, such as a DICOM image.
     read: Callable[[BoxFile], BoxTable | None]
-    # Asked only of files in one of `containers`, and only if `--preset` names no format.
+    # Asked only of files in one of its containers, and only if `--preset` names no format.
     recognizes: Callable[[BoxFile], bool] = lambda file: True
 
 
@@ -98,11 +84,10 @@ def read_box_file(file: BoxFile) -> BoxTable | None:
 def _choose_format(file: BoxFile) -> BoxFormat:
     """If none is named or recognised, return the most general, which says what is wrong."""
     preset = file.options.preset
-    for module, names in reversed(FORMATS.items()):
-        candidate: BoxFormat = import_module(f"roicrop.boxes.formats.{module}").FORMAT
-        if file.container in candidate.containers:
-            chosen = candidate
-            if (preset in names.presets) if preset else candidate.recognizes(file):
+    for module, listed in reversed(FORMATS.items()):
+        if file.container in listed.containers:
+            chosen: BoxFormat = import_module(f"roicrop.boxes.formats.{module}").FORMAT
+            if (preset in listed.presets) if preset else chosen.recognizes(file):
                 break
     return chosen
 
@@ -124,6 +109,8 @@ def _load(file: BoxFile) -> Container:
     if data.startswith(b"PK\3\4"):
         return Container.WORKBOOK
     if data.startswith(b"\x80"):
+        from roicrop.boxes.pickles import load_plain
+
         file.document = load_plain(path, data)
         return Container.PICKLE
     text, file.encoding = decode(path, data, options.encoding)

@@ -5,7 +5,7 @@ from collections import defaultdict
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from roicrop.boxes.find_files import FoundFile, without_suffix
 from roicrop.errors import VolumeError
@@ -13,9 +13,11 @@ from roicrop.regions.region import DrawnOn
 from roicrop.regions.scan import Scan, is_in_other_frame, is_of_other_patient
 from roicrop.volumes.discovery.catalog import Catalog
 from roicrop.volumes.discovery.name_index import subject
-from roicrop.volumes.formats.dicom.file_records import Series
 from roicrop.volumes.formats.suffixes import is_volume_file
 from roicrop.volumes.source import MissingVolumeError, Source
+
+if TYPE_CHECKING:
+    from roicrop.volumes.formats.dicom.file_records import Series
 
 
 class Paired(NamedTuple):
@@ -104,14 +106,14 @@ class Pairing:
             return Paired("", True)
         return Paired(drawn_on.series_uids[0], False)
 
-    def _in_frame(self, drawn_on: DrawnOn) -> list[tuple[Source, Series]]:
+    def _in_frame(self, drawn_on: DrawnOn) -> "list[tuple[Source, Series]]":
         found = [
             pair for uid in drawn_on.frames_of_reference for pair in self._by_frame.get(uid, [])
         ]
         return [pair for pair in found if not is_of_other_patient(pair[1], drawn_on)]
 
     @cached_property
-    def _by_frame(self) -> dict[str, list[tuple[Source, Series]]]:
+    def _by_frame(self) -> "dict[str, list[tuple[Source, Series]]]":
         found = defaultdict(list)
         for source in self._catalog.sources(each_series=True):
             with suppress(VolumeError):
@@ -119,7 +121,7 @@ class Pairing:
                     found[series.frame_of_reference].append((source, series))
         return found
 
-    def _one_of(self, in_frame: list[tuple[Source, Series]], names: tuple[str, ...]) -> Paired:
+    def _one_of(self, in_frame: "list[tuple[Source, Series]]", names: tuple[str, ...]) -> Paired:
         references = [series.uid or source.name for source, series in in_frame]
         if len(in_frame) == 1:
             return Paired(references[0], True)

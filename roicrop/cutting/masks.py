@@ -16,7 +16,6 @@ from roicrop.planning.images import Image
 from roicrop.planning.patches import Patches
 from roicrop.planning.sampling import plan_sampling
 from roicrop.regions.extents import on_own_grid
-from roicrop.regions.masks import PaintedMask
 
 OVERLAP = "regions overlap in the patch's slices, and where they do the smaller wins"
 NO_VOXEL = "it is empty, since the region holds the centre of no voxel"
@@ -43,6 +42,8 @@ class MaskCutter:
         sampling = plan_sampling(
             patches, mask.header.grid, self._image.options.interp, self._samples
         )
+        from roicrop.regions.masks import PaintedMask
+
         overlapping = mask.overlapping_slices if isinstance(mask, PaintedMask) else set()
         for n, array in loaded.sample(patches, sampling, threads):
             overlaps = overlapping and not overlapping.isdisjoint(range(*sampling.spans[n]))

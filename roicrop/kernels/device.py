@@ -6,7 +6,6 @@ import numpy as np
 
 from roicrop.errors import OptionError
 from roicrop.kernels.backend import Backend, CpuBackend
-from roicrop.kernels.fallback import FallbackBackend, cpu_instead
 from roicrop.kernels.gpu.failures import GpuError, NoGpuError
 
 _DEVICE = re.compile(r"auto|cpu|cuda(?::([0-9]{1,4}))?")
@@ -34,6 +33,8 @@ def named_backend(device: str, *, batch_size: int | None) -> Backend | None:
 
 def gpu_if_it_works(*, batch_size: int | None) -> Backend:
     """Return the first GPU, with the CPU to take over if it fails, now or later."""
+    from roicrop.kernels.fallback import FallbackBackend, cpu_instead
+
     try:
         return FallbackBackend(_tested_gpu(0, batch_size))
     except NoGpuError:

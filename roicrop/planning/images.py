@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,14 +15,15 @@ from roicrop.kernels.batch import Slab
 from roicrop.options.image_options import MAIN, MASK, ImageOptions
 from roicrop.planning.channels import chosen_channels
 from roicrop.planning.matching import Group
-from roicrop.planning.open_mask import open_mask
-from roicrop.planning.own_regions import OwnVoxels, own_mask, own_regions
 from roicrop.planning.plan import Plan
 from roicrop.regions.scan import Scan
 from roicrop.volumes.labels import as_labels
 from roicrop.volumes.lining_up import LOST_HEADER, is_crop_of, lost_its_header
 from roicrop.volumes.source import MissingVolumeError, Source
 from roicrop.volumes.volume import Header, Volume
+
+if TYPE_CHECKING:
+    from roicrop.planning.own_regions import OwnVoxels
 
 COVERS_LITTLE = "it covers under half as much of the patch as the volume does, and the rest is fill"
 
@@ -38,7 +40,7 @@ class Image:
     reaches_outside: bool = False
     # For `--mask self`: loads the regions that the patches are cut from, by their rows in the
     # table. `volume` is then all of them together.
-    own_regions: Callable[[], dict[int, OwnVoxels]] | None = None
+    own_regions: "Callable[[], dict[int, OwnVoxels]] | None" = None
 
     @property
     def label(self) -> str:
@@ -78,6 +80,9 @@ def _open_other(
 ) -> Image:
     if options.name != MASK:
         return _image(options, source, plan.catalogs[options.name].open(source))
+    from roicrop.planning.open_mask import open_mask
+    from roicrop.planning.own_regions import own_mask, own_regions
+
     if plan.options.mask_is_self:
         image = _image(options, source, own_mask(plan, group, main))
         image.own_regions = partial(own_regions, plan, group, main)

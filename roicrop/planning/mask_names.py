@@ -7,7 +7,6 @@ import numpy as np
 
 from roicrop.planning.plan import Plan
 from roicrop.regions.label_choice import is_chosen, listed, names_in, require_names
-from roicrop.regions.mask_finder import MaskFolder, StructureSource
 from roicrop.volumes.source import Source
 
 
@@ -61,6 +60,8 @@ def numbering_stamp(plan: Plan, sources: list[Source]) -> list[object]:
         return []
     if options.mask_is_self:
         return [given.pairs] if given else []
+    from roicrop.regions.mask_finder import MaskFolder, StructureSource
+
     is_painted = isinstance(sources[1], MaskFolder | StructureSource)
     if not (given or is_painted):
         return []

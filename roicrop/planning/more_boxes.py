@@ -9,11 +9,9 @@ from roicrop.boxes.box_table import BoxTable, texts
 from roicrop.geometry.arrays import Bools, Floats, Ints
 from roicrop.geometry.grid import Grid
 from roicrop.options.patch_options import Center
-from roicrop.planning.centers import anchors_of
 from roicrop.planning.draws import keys_of
 from roicrop.planning.folds import folds_of, group_column
 from roicrop.planning.frames import frames_of
-from roicrop.planning.negatives import with_negatives
 from roicrop.planning.placement import Placed, place
 from roicrop.planning.plan import Plan
 from roicrop.planning.repeats import repeated, require_few_enough
@@ -31,6 +29,8 @@ def with_more_boxes(plan: Plan) -> Plan:
     more = plan.options.more
     group = group_column(plan.table, more.group) if more.group is not None else None
     if more.negatives:
+        from roicrop.planning.negatives import with_negatives
+
         plan = with_negatives(plan, group)
     table = plan.table
     folds = folds_of(plan, group, more.folds) if more.folds else None
@@ -48,6 +48,8 @@ def with_more_boxes(plan: Plan) -> Plan:
     if more.copy_count:
         plan = _as_copies(plan)
     if plan.options.patch.center is not Center.BOX:
+        from roicrop.planning.centers import anchors_of
+
         plan.table.anchor_mm = anchors_of(plan)
     return plan
 

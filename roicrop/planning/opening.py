@@ -13,7 +13,6 @@ from roicrop.errors import BoxFileError, OptionError
 from roicrop.options.image_options import MAIN, MASK
 from roicrop.options.patch_options import Center
 from roicrop.options.settings import Options
-from roicrop.planning.foreground import foreground_boxes
 from roicrop.planning.format_checks import require_format_fits
 from roicrop.planning.mask_names import require_mask_names
 from roicrop.planning.matching import (
@@ -28,13 +27,11 @@ from roicrop.planning.option_checks import (
     require_sizes,
     usable_rows,
 )
-from roicrop.planning.pet import require_pet
 from roicrop.planning.placement import place
 from roicrop.planning.plan import Plan
 from roicrop.regions.box_regions import BoxRegions
 from roicrop.regions.label_choice import require_names
 from roicrop.regions.label_names import left_out_warning, read_label_names
-from roicrop.regions.mask_finder import MaskFinder
 from roicrop.regions.reader import RegionReader
 from roicrop.runtime.workers import Workers
 from roicrop.volumes.cache import Cache
@@ -78,6 +75,8 @@ def open_plan(
         regions = BoxRegions(options.reading, RegionReader(workers), names, needs_voxels)
         plan = _plan_boxes(options, catalogs, regions, for_patches)
         if options.suv:
+            from roicrop.planning.pet import require_pet
+
             require_pet(plan)
         plan = with_more_boxes(plan)
         require_mask_names(plan)
@@ -90,6 +89,8 @@ def _plan_boxes(
 ) -> Plan:
     catalog, sources = catalogs[MAIN], None
     if options.reading.foreground is not None:
+        from roicrop.planning.foreground import foreground_boxes
+
         table, sources = foreground_boxes(options, catalog, regions)
     elif options.boxes is None:
         table, sources = whole_volumes(catalog)
@@ -112,13 +113,18 @@ def _plan_boxes(
             matches, unfiltered=match(whole, catalog, skip_missing=options.skip_missing)
         )
     passed_over = dict.fromkeys(text for one in catalogs.values() for text in one.warnings)
+    masks = None
+    if MASK in catalogs:
+        from roicrop.regions.mask_finder import MaskFinder
+
+        masks = MaskFinder(options.images[1], catalogs[MASK], catalog)
     plan = Plan(
         options,
         matches,
         catalogs,
         [*passed_over, *table.warnings, *needless_options(table, options, for_patches)],
         regions,
-        MaskFinder(options.images[1], catalogs[MASK], catalog) if MASK in catalogs else None,
+        masks,
     )
     if states_no_space:
         raise _no_space(plan)

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -22,14 +23,16 @@ from roicrop.planning.matching import (
 )
 from roicrop.planning.outcomes import Outcome
 from roicrop.regions.box_regions import BoxRegions
-from roicrop.regions.mask_finder import MaskFinder
-from roicrop.regions.mask_labels import MaskLabels, MaskNumbering
 from roicrop.runtime.faults import Fault
 from roicrop.runtime.schedule import Unreadable, each
 from roicrop.volumes.discovery.catalog import Catalog
 from roicrop.volumes.formats.file_source import FileSource
 from roicrop.volumes.source import MissingVolumeError, Source
 from roicrop.volumes.volume import Header
+
+if TYPE_CHECKING:
+    from roicrop.regions.mask_finder import MaskFinder
+    from roicrop.regions.mask_labels import MaskLabels, MaskNumbering
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +44,7 @@ class Plan:
     catalogs: dict[str, Catalog]  # by image name
     warnings: list[str]
     regions: BoxRegions
-    masks: MaskFinder | None = None  # for `--mask PATH`
+    masks: "MaskFinder | None" = None  # for `--mask PATH`
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
     @property
@@ -104,11 +107,13 @@ class Plan:
         return {group.source: group for group in self.matches.groups}
 
     @cached_property
-    def mask_numbering(self) -> MaskNumbering:
+    def mask_numbering(self) -> "MaskNumbering":
+        from roicrop.regions.mask_labels import MaskNumbering
+
         return MaskNumbering(self._all_masks, self.regions.label_names, self.options.mask_labels)
 
     @cached_property
-    def mask_labels(self) -> list[MaskLabels]:
+    def mask_labels(self) -> "list[MaskLabels]":
         """The labels that the masks of `--mask PATH` list. Equal lists count once."""
         return list(dict.fromkeys(map(self.mask_numbering.labels_of, self._all_masks())))
 

@@ -11,8 +11,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from roicrop.options.box_options import BoxOptions
-from roicrop.regions.combining import largest_part, shared_grid, union
-from roicrop.regions.contour_voxels import UnfillableError, require_fillable
 from roicrop.regions.label_choice import is_chosen, names_in
 from roicrop.regions.label_names import LabelNames
 from roicrop.regions.parts import connected_parts
@@ -115,6 +113,8 @@ class BoxRegions:
         fills = self.needs_voxels or options.union or options.largest or options.components
         if (mismatch := scan.mismatch(found, region)) or not (fills and region.contours_mm):
             return mismatch
+        from roicrop.regions.contour_voxels import UnfillableError, require_fillable
+
         try:
             require_fillable(region, scan.header.grid)
         except UnfillableError as error:
@@ -132,6 +132,8 @@ class BoxRegions:
             return
         voxels = row.voxels(scan) if scan else region.voxels
         if voxels and options.largest:
+            from roicrop.regions.combining import largest_part
+
             voxels = largest_part(voxels)
         region = Region(region.number, region.name, voxels)
         parts = connected_parts(region) if voxels and options.components else [region]
@@ -154,5 +156,7 @@ def _united(rows: Iterator[RowRegion], scan: Scan | None) -> RowRegion:
     if scan is None:
         return RowRegion(Region(1), first.found)
     drawn = [voxels for voxels in parts if voxels]
+    from roicrop.regions.combining import shared_grid, union
+
     grid = shared_grid([voxels.grid for voxels in drawn], scan.header.grid)
     return RowRegion(Region(1, voxels=union(drawn, grid)), first.found)

@@ -1,11 +1,12 @@
 """The scan that regions are put on, and whether they can be its own."""
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from roicrop.regions.region import DrawnOn, Region, RegionSet, Voxels
-from roicrop.regions.voxelise import voxels_of
-from roicrop.volumes.formats.dicom.file_records import Series
 from roicrop.volumes.volume import Header
+
+if TYPE_CHECKING:
+    from roicrop.volumes.formats.dicom.file_records import Series
 
 OTHER_FRAME = "It was drawn in another frame of reference than its volume's."
 _OTHER_PATIENT = "It was drawn on another patient than its volume's: their PatientIDs differ."
@@ -19,10 +20,12 @@ class Scan(NamedTuple):
     """A main volume's header, and its series if it is DICOM."""
 
     header: Header
-    series: Series | None = None
+    series: "Series | None" = None
 
     def voxels_of(self, region: Region, found: RegionSet) -> Voxels | None:
         drawn_on_it = is_referred_to(self.series, found.drawn_on)
+        from roicrop.regions.voxelise import voxels_of
+
         return voxels_of(region, found, self.header.grid, drawn_on_volume=drawn_on_it)
 
     def mismatch(self, found: RegionSet, region: Region) -> str:
@@ -50,7 +53,7 @@ class Scan(NamedTuple):
         return OTHER_FRAME if is_in_other_frame(self.header.frame_of_reference, drawn_on) else ""
 
 
-def is_referred_to(series: Series | None, drawn_on: DrawnOn) -> bool:
+def is_referred_to(series: "Series | None", drawn_on: DrawnOn) -> bool:
     return series is not None and series.uid in drawn_on.series_uids
 
 
@@ -60,7 +63,7 @@ def is_in_other_frame(frame: str, drawn_on: DrawnOn) -> bool:
     )
 
 
-def is_of_other_patient(series: Series | None, drawn_on: DrawnOn) -> bool:
+def is_of_other_patient(series: "Series | None", drawn_on: DrawnOn) -> bool:
     """The series' UID counts first, since the two may have been anonymised apart."""
     if series is None or is_referred_to(series, drawn_on):
         return False

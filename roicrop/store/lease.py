@@ -7,7 +7,6 @@ then touches. A dead process on this host, or a minute of silence, frees it.
 import json
 import os
 import re
-import socket
 import threading
 import time
 from contextlib import suppress
@@ -26,9 +25,9 @@ _NAME = re.compile(r"lease-(\d+)-of-(\d+)")
 def _this_host() -> list[str]:
     """Containers may share a host's name without sharing its processes."""
     try:
-        return [socket.gethostname(), str(Path("/proc/self/ns/pid").readlink())]
+        return [os.uname().nodename, str(Path("/proc/self/ns/pid").readlink())]
     except OSError:
-        return [socket.gethostname(), ""]
+        return [os.uname().nodename, ""]
 
 
 def _is_running(pid: int) -> bool:

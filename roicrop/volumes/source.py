@@ -4,14 +4,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Hashable
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from roicrop.errors import VolumeError
 from roicrop.runtime.workers import Workers
 from roicrop.volumes.buffers import Buffers
 from roicrop.volumes.cache import Cache
-from roicrop.volumes.formats.dicom.file_records import Series
 from roicrop.volumes.volume import Volume
+
+if TYPE_CHECKING:
+    from roicrop.volumes.formats.dicom.file_records import Series
 
 
 class MissingVolumeError(VolumeError):
@@ -46,6 +48,11 @@ class Source(ABC):
         """Sources with the same place are read together, as the series of one folder are."""
         return id(self)
 
+    @property
+    def is_folder(self) -> bool:
+        """Whether it is a folder of DICOM files, which may hold any number of series."""
+        return False
+
     @abstractmethod
     def open(self, tools: ReaderTools) -> Volume:
         """Read the header, and leave the voxels for later."""
@@ -66,5 +73,5 @@ class Source(ABC):
         """Return the names of its labels, where it is no file and has them at hand."""
         return ()
 
-    def dicom_series(self) -> Series | None:
+    def dicom_series(self) -> "Series | None":
         return None

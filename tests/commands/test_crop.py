@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import pty
+import re
 import shlex
 import subprocess
 import sys
@@ -14,12 +15,12 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import roicrop
-from roicrop_cli.main import app
 from tests.helpers import (
     COMMAND,
     FLIP_XY,
     LPS,
     SAMPLE_DATA,
+    app,
     corners,
     noise,
     patches,
@@ -31,6 +32,16 @@ from tests.helpers import (
 
 CT, BOXES = SAMPLE_DATA / "ct.nii.gz", SAMPLE_DATA / "boxes.csv"
 SLOW_TO_IMPORT = {"torch", "SimpleITK", "cuda", "nibabel", "pydicom", "pydantic", "rich", "scipy"}
+# What a crop of one scan by a CSV file has no use for.
+UNUSED = {
+    *("pickletools", "psutil", "socket", "tarfile", "zipfile"),
+    *("roicrop_cli.check", "roicrop.commands.check", "roicrop.diagnosis", "roicrop.training"),
+    *("roicrop.boxes.formats.coco", "roicrop.boxes.formats.region_boxes"),
+    *("roicrop.regions.masks", "roicrop.regions.mask_finder", "roicrop.regions.voxelise"),
+    *("roicrop.planning.negatives", "roicrop.volumes.memory", "roicrop.kernels.gpu.driver"),
+    *SLOW_TO_IMPORT,
+}
+DICOM_READERS = "roicrop.volumes.formats.dicom"
 
 
 @pytest.mark.parametrize("command", app.registered_commands, ids=lambda c: c.callback.__name__)
@@ -53,15 +64,15 @@ def test_version():
     ("arguments", "absent"),
     [
         (["crop", "--help"], {"numpy", *SLOW_TO_IMPORT}),
-        (["crop", CT, BOXES, "-o", "out", "-j", "2", "--where", "id!=x"], SLOW_TO_IMPORT),
-        (["crop", SAMPLE_DATA / "dicom", BOXES, "-o", "out"], SLOW_TO_IMPORT),
+        (["crop", CT, BOXES, "-o", "out", "-j", "2", "--where", "id!=x"], {DICOM_READERS, *UNUSED}),
+        (["crop", SAMPLE_DATA / "dicom", BOXES, "-o", "out"], UNUSED),
     ],
 )
 def test_only_what_a_run_needs_is_imported(tmp_path, arguments, absent):
-    done = run_process(*arguments, cwd=tmp_path, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
-    imported = {
-        line.rpartition("|")[2].strip().partition(".")[0] for line in done.stderr.splitlines()
-    }
+    # Where there is a GPU, `auto` rightly imports the code that weighs it up.
+    arguments = [*arguments, "--device", "cpu"]
+    done = run_process(*arguments, cwd=tmp_path, env=os.environ | {"PYTHONVERBOSE": "1"})
+    imported = set(re.findall(r"^import '(.*?)'", done.stderr, re.MULTILINE))
     assert done.returncode == 0
     assert imported & {"typer", *absent} == {"typer"}
 

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import roicrop
-from roicrop.cutting.auto_device import estimate_cost
+from roicrop.cutting.device_cost import estimate_cost
 from roicrop.kernels import costs
 from roicrop.kernels.batch import Interp
 from roicrop.options.parse import parse_options

@@ -75,7 +75,7 @@ def test_missing_bindings_matter_only_beside_a_gpu(monkeypatch, status, release,
         cuInit=lambda flags: status,
         cuDriverGetVersion=lambda number: setattr(number._obj, "value", release),
     )
-    monkeypatch.setattr(driver, "_library", lambda: library)
+    monkeypatch.setattr("roicrop.kernels.gpu.libcuda.load", lambda: library)
     monkeypatch.setitem(sys.modules, "cuda.bindings", None)
     monkeypatch.setattr(driver, "bindings", driver.bindings.__wrapped__)
     driver.open_gpu.cache_clear()

@@ -1,14 +1,27 @@
 """The table of box formats. `--help` reads it, so it imports no format's module."""
 
+from enum import Enum, auto
 from typing import NamedTuple
 
 from roicrop.boxes.tabular.presets import TABLE_PRESETS
 from roicrop.regions.sources import SOURCES
 
 
-class FormatNames(NamedTuple):
-    """What a format is called in `--preset`, and the suffixes that mark its files in a folder."""
+class Container(Enum):
+    """How a file is stored. Several formats may share one way, and one format may use several."""
 
+    REGIONS = auto()
+    WORKBOOK = auto()
+    PICKLE = auto()
+    JSON = auto()
+    TEXT = auto()
+    CELLS = auto()  # a table in memory
+
+
+class ListedFormat(NamedTuple):
+    """How a format is stored, its names in `--preset`, and the suffixes that mark its files."""
+
+    containers: set[Container]
     presets: tuple[str, ...]
     suffixes: tuple[str, ...] = ()
 
@@ -18,13 +31,25 @@ _TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".json", ".jsonl", ".ndjson"
 # The keys are modules in this folder, each with a `BoxFormat` named FORMAT. The last is tried
 # first, so a plain table is what remains when no other format recognises a file.
 FORMATS = {
-    "plain_table": FormatNames(("table", *TABLE_PRESETS), _TABLE_SUFFIXES),
-    "coco": FormatNames(("coco",), (".json",)),
-    "monai": FormatNames(("monai",), (".json",)),
-    "nndetection": FormatNames(("nndetection",), (".pkl", ".json")),
-    "slicer": FormatNames(("slicer",), (".mrk.json", ".fcsv", ".mrk.fcsv", ".mrk.csv", ".acsv")),
-    "verse": FormatNames(("verse",), (".json",)),
-    "region_boxes": FormatNames(tuple(name for names in SOURCES.values() for name in names)),
+    "plain_table": ListedFormat(
+        {Container.WORKBOOK, Container.JSON, Container.TEXT, Container.CELLS},
+        ("table", *TABLE_PRESETS),
+        _TABLE_SUFFIXES,
+    ),
+    "coco": ListedFormat({Container.JSON}, ("coco",), (".json",)),
+    "monai": ListedFormat({Container.JSON}, ("monai",), (".json",)),
+    "nndetection": ListedFormat(
+        {Container.PICKLE, Container.JSON}, ("nndetection",), (".pkl", ".json")
+    ),
+    "slicer": ListedFormat(
+        {Container.JSON, Container.TEXT},
+        ("slicer",),
+        (".mrk.json", ".fcsv", ".mrk.fcsv", ".mrk.csv", ".acsv"),
+    ),
+    "verse": ListedFormat({Container.JSON}, ("verse",), (".json",)),
+    "region_boxes": ListedFormat(
+        {Container.REGIONS}, tuple(name for names in SOURCES.values() for name in names)
+    ),
 }
 
 PRESETS = tuple(preset for names in FORMATS.values() for preset in names.presets)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from roicrop.boxes.box_file import BoxFile, BoxFormat, Container
+from roicrop.boxes.box_file import BoxFile, BoxFormat
 from roicrop.boxes.box_records import BoxRecord, boxes_from_records, expect, fields_to_carry
 from roicrop.boxes.box_table import BoxTable
 from roicrop.boxes.stated_grid import StatedGrid
@@ -55,4 +55,4 @@ def _records(path: Path, document: dict[str, Any]) -> Iterator[BoxRecord]:
         yield record
 
 
-FORMAT = BoxFormat({Container.JSON}, _read, _is_coco)
+FORMAT = BoxFormat(_read, _is_coco)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from roicrop.boxes.box_file import BoxFile, BoxFormat, Container
+from roicrop.boxes.box_file import BoxFile, BoxFormat
 from roicrop.boxes.box_records import BoxRecord, boxes_from_records, expect, fields_to_carry
 from roicrop.boxes.box_table import BoxTable
 from roicrop.errors import BoxFileError
@@ -89,4 +89,4 @@ def _records(path: Path, splits: Splits, layout: str) -> Iterator[BoxRecord]:
                 yield record
 
 
-FORMAT = BoxFormat({Container.JSON}, _read, _is_monai)
+FORMAT = BoxFormat(_read, _is_monai)

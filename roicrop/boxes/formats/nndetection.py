@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from roicrop.boxes.box_file import BoxFile, BoxFormat, Container
+from roicrop.boxes.box_file import BoxFile, BoxFormat
 from roicrop.boxes.box_records import BoxRecord, boxes_from_records, expect
 from roicrop.boxes.box_table import BoxTable
 from roicrop.boxes.pickles import Array
@@ -78,4 +78,4 @@ def _records(path: Path, document: dict[str, Any], grid: StatedGrid) -> Iterator
         yield record
 
 
-FORMAT = BoxFormat({Container.PICKLE, Container.JSON}, _read, _is_nndetection)
+FORMAT = BoxFormat(_read, _is_nndetection)

@@ -3,15 +3,15 @@
 import re
 from dataclasses import replace
 
-from roicrop.boxes.box_file import BoxFile, BoxFormat, Container
+from roicrop.boxes.box_file import BoxFile, BoxFormat
 from roicrop.boxes.box_table import BoxTable, empty_table, texts
+from roicrop.boxes.formats import Container
 from roicrop.boxes.tabular.cells import Cells
 from roicrop.boxes.tabular.cells_to_boxes import boxes_from_cells
 from roicrop.boxes.tabular.delimited import read_delimited
 from roicrop.boxes.tabular.json_records import read_json_records
 from roicrop.boxes.tabular.presets import TABLE_PRESETS, Preset
 from roicrop.boxes.tabular.roles import assign_roles, find_column, listing
-from roicrop.boxes.tabular.workbook import read_workbook
 from roicrop.errors import BoxFileError
 from roicrop.options.box_options import BoxOptions
 from roicrop.options.column_roles import NUMERIC, POINT, plain_name, role_of
@@ -21,6 +21,8 @@ from roicrop.runtime.faults import Fault, FaultKind
 def _read(file: BoxFile) -> BoxTable:
     path, options = file.path, file.options
     if file.container is Container.WORKBOOK:
+        from roicrop.boxes.tabular.workbook import read_workbook
+
         cells = file.workers.call(read_workbook, path, options.columns)
     elif file.cells:
         cells = file.cells
@@ -115,4 +117,4 @@ def _split_position(cells: Cells, name: str) -> dict[str, str]:
     return names
 
 
-FORMAT = BoxFormat({Container.WORKBOOK, Container.JSON, Container.TEXT, Container.CELLS}, _read)
+FORMAT = BoxFormat(_read)

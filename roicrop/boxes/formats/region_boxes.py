@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from roicrop.boxes.box_file import BoxFile, BoxFormat, Container
+from roicrop.boxes.box_file import BoxFile, BoxFormat
 from roicrop.boxes.box_records import BoxRecord, boxes_from_records
 from roicrop.boxes.box_table import BoxTable, texts
 from roicrop.geometry.grid import Grid, slice_index, transform
@@ -125,4 +125,4 @@ def _coordinates(region: Region, grid: Grid | None, one_slice_deep: bool) -> dic
     return dict(zip(_CORNERS, box.tolist(), strict=True))
 
 
-FORMAT = BoxFormat({Container.REGIONS}, _read)
+FORMAT = BoxFormat(_read)

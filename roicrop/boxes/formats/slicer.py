@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from roicrop.boxes.box_file import BoxFile, BoxFormat, Container, UnreadFormatError
+from roicrop.boxes.box_file import BoxFile, BoxFormat, UnreadFormatError
 from roicrop.boxes.box_records import BoxRecord, boxes_from_records, expect
 from roicrop.boxes.box_table import BoxTable
 from roicrop.boxes.tabular.delimited import allow_long_cells
@@ -116,4 +116,4 @@ def _fcsv_records(path: Path, lines: list[str], columns: list[str]) -> Iterator[
         yield BoxRecord(position | {"name": cells.get("label")}, number)
 
 
-FORMAT = BoxFormat({Container.JSON, Container.TEXT}, _read, _is_slicer)
+FORMAT = BoxFormat(_read, _is_slicer)

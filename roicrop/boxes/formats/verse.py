@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from roicrop.boxes.box_file import BoxFile, BoxFormat, Container
+from roicrop.boxes.box_file import BoxFile, BoxFormat
 from roicrop.boxes.box_records import BoxRecord, boxes_from_records, expect, fields_to_carry
 from roicrop.boxes.box_table import BoxTable
 from roicrop.geometry.axes import axes_of_code, code_of_axes
@@ -60,4 +60,4 @@ def _records(code: str, items: list[dict[str, Any]], volume: Header | None) -> I
         yield record
 
 
-FORMAT = BoxFormat({Container.JSON}, _read, _is_verse)
+FORMAT = BoxFormat(_read, _is_verse)

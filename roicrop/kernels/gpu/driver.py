@@ -11,7 +11,7 @@ from typing import Any
 
 from roicrop.errors import reason
 from roicrop.kernels.extension import native
-from roicrop.kernels.gpu import compiler, releases
+from roicrop.kernels.gpu import compiler, libcuda, releases
 from roicrop.kernels.gpu.failures import GpuError, GpuMemoryError, NoGpuError
 
 Argument = ctypes.c_void_p | ctypes.c_longlong | ctypes.Structure
@@ -24,22 +24,9 @@ _BLOCKING_SYNC, _DISABLE_TIMING = 1, 2  # an event for which a thread waits asle
 
 
 @functools.cache
-def _library() -> ctypes.CDLL | None:
-    try:
-        return ctypes.CDLL("libcuda.so.1")
-    except OSError:
-        return None
-
-
-def is_installed() -> bool:
-    """Whether this machine has an NVIDIA driver. Asking does not start it."""
-    return _library() is not None
-
-
-@functools.cache
 def bindings() -> Any:
     """Return cuda-bindings' driver module. A machine without a driver imports nothing."""
-    library = _library()
+    library = libcuda.load()
     if library is None:
         raise NoGpuError("no NVIDIA driver is installed.")
     try:

@@ -1,12 +1,14 @@
 """DICOM SEG and RTSTRUCT. They are one source, since only parsing a file tells which it is."""
 
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from roicrop.regions.region import DrawnOn, RegionSet, RegionSource
 from roicrop.runtime.workers import Workers
-from roicrop.volumes.formats.dicom.file_records import Series
 from roicrop.volumes.formats.first_bytes import is_dicom_file
+
+if TYPE_CHECKING:
+    from roicrop.volumes.formats.dicom.file_records import Series
 
 _FILES_AT_ONCE = 64
 
@@ -15,7 +17,7 @@ class StructureFile(NamedTuple):
     """What a SEG or an RTSTRUCT says before its frames or contours."""
 
     path: Path
-    series: Series  # its own
+    series: "Series"  # its own
     drawn_on: DrawnOn = DrawnOn()
     label_names: tuple[tuple[str, int], ...] = ()
 

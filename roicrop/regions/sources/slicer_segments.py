@@ -3,21 +3,26 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from roicrop.errors import BoxFileError
 from roicrop.regions.region import Region, RegionSet, RegionSource
 from roicrop.regions.sources.label_map import labelled_regions, open_file, read_labels
 from roicrop.runtime.workers import Workers
-from roicrop.volumes.formats.nrrd_header import nrrd_storage
-from roicrop.volumes.formats.nrrd_segments import Segment
 from roicrop.volumes.formats.suffixes import volume_suffix
 from roicrop.volumes.volume import Volume
 
+if TYPE_CHECKING:
+    from roicrop.volumes.formats.nrrd_segments import Segment
 
-def segments_of(path: Path) -> tuple[Segment, ...]:
+
+def segments_of(path: Path) -> "tuple[Segment, ...]":
     """Return none for a file of any other kind. Its header tells, whatever its name is."""
-    is_nrrd = volume_suffix(path.name) in (".nrrd", ".nhdr") and path.is_file()
-    return nrrd_storage(path).segments if is_nrrd else ()
+    if volume_suffix(path.name) not in (".nrrd", ".nhdr") or not path.is_file():
+        return ()
+    from roicrop.volumes.formats.nrrd_header import nrrd_storage
+
+    return nrrd_storage(path).segments
 
 
 def _read(path: Path, workers: Workers) -> RegionSet:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from roicrop.errors import VolumeError, reason
 from roicrop.options.inputs import InMemory
@@ -19,13 +20,15 @@ from roicrop.volumes.discovery.channel_files import (
 )
 from roicrop.volumes.discovery.name_index import NameIndex, output_names, real_place
 from roicrop.volumes.discovery.search import Location, find_locations
-from roicrop.volumes.formats.dicom.dicom_source import one_of
-from roicrop.volumes.formats.dicom.file_records import Series
-from roicrop.volumes.formats.dicom.folders import Folders
-from roicrop.volumes.formats.dicom.series_choice import SeriesChoice
-from roicrop.volumes.formats.dicom.series_index import SeriesIndex, is_folder, source_at
+from roicrop.volumes.formats.file_source import FileSource
 from roicrop.volumes.source import MissingVolumeError, ReaderTools, Source
 from roicrop.volumes.volume import Volume
+
+if TYPE_CHECKING:
+    from roicrop.volumes.formats.dicom.file_records import Series
+    from roicrop.volumes.formats.dicom.folders import Folders
+    from roicrop.volumes.formats.dicom.series_choice import SeriesChoice
+    from roicrop.volumes.formats.dicom.series_index import SeriesIndex
 
 _WORD = re.compile(r"[^\W_]+")
 
@@ -60,13 +63,13 @@ class Catalog:
             find_locations(volumes, out) if isinstance(volumes, str) else ([], [])
         )
         self._cases = find_cases(found)
-        folders = Folders(workers, cache)
-        self._choice = SeriesChoice(folders, found, series=series, modality=modality)
+        self._found, self._series_option, self._modality_option = found, series, modality
+        self._may_hold_dicom = not found or any(location.is_dicom for location in found)
         bases = [base, Path()] if base else [Path()]
         # For images in memory: those that came in a dict, by their keys.
         self._by_key: dict[str, Source] | None = None
         if isinstance(volumes, str):
-            self._entries = self._sources_at(found, folders)
+            self._entries = self._sources_at(found)
             self.volumes, bases = volumes, [found[0].root, *bases]
         elif isinstance(volumes, InMemory):
             from roicrop.volumes.memory.sources import sources_in
@@ -77,18 +80,47 @@ class Catalog:
         else:
             self.volumes, self._entries = "the given data", list(volumes)
         self._index = NameIndex(self._entries, bases)
-        self._series = SeriesIndex(self._entries, folders, self._choice, bases)
+        self._bases = bases
 
-    def _sources_at(self, found: list[Location], folders: Folders) -> list[Source]:
+    # These three are made when first needed, so that other formats import no code for DICOM.
+    @cached_property
+    def _folders(self) -> "Folders":
+        from roicrop.volumes.formats.dicom.folders import Folders
+
+        return Folders(self.workers, self.cache)
+
+    @cached_property
+    def _choice(self) -> "SeriesChoice":
+        from roicrop.volumes.formats.dicom.series_choice import SeriesChoice
+
+        return SeriesChoice(
+            self._folders, self._found, series=self._series_option, modality=self._modality_option
+        )
+
+    @cached_property
+    def _series(self) -> "SeriesIndex":
+        from roicrop.volumes.formats.dicom.series_index import SeriesIndex
+
+        return SeriesIndex(self._entries, self._folders, self._choice, self._bases)
+
+    def _sources_at(self, found: list[Location]) -> list[Source]:
         cases = self._cases if self._stack else {}
         places = list(dict.fromkeys(cases.get(location.path, location) for location in found))
         names = output_names([p.location if isinstance(p, Case) else p for p in places])
         return [
-            place.source(name)
-            if isinstance(place, Case)
-            else source_at(place, name, folders, self._choice)
+            place.source(name) if isinstance(place, Case) else self._source_at(place, name)
             for place, name in zip(places, names, strict=True)
         ]
+
+    def _source_at(self, location: Location, name: str) -> Source:
+        path, root, pattern_id, is_dicom = location
+        if not is_dicom:
+            return FileSource(name, root, paths=(path,), pattern_id=pattern_id)
+        from roicrop.volumes.formats.dicom.dicom_source import DicomSource
+
+        return DicomSource(
+            name, root, self._folders, self._choice, paths=(path,), pattern_id=pattern_id
+        )
 
     @property
     def warnings(self) -> list[str]:
@@ -129,7 +161,7 @@ class Catalog:
 
     def _or_below(self, entries: list[Source]) -> list[Source]:
         """A patient's folder may hold only plans and structures, and the scan in one below it."""
-        if len(entries) == 1 and is_folder(entries[0]):
+        if len(entries) == 1 and entries[0].is_folder:
             below = self._index.below(entries[0].paths[0])
             if below and not self._series.candidates(entries) and self._series.candidates(below):
                 return below
@@ -150,9 +182,11 @@ class Catalog:
             for name in names:
                 # Where scans and masks share a folder, a scan is not its own mask.
                 others = [
-                    e for e in find(name) if is_folder(e) or real_place(e) != real_place(source)
+                    e for e in find(name) if e.is_folder or real_place(e) != real_place(source)
                 ]
                 if candidates := self._series.candidates(self._or_below(others)):
+                    from roicrop.volumes.formats.dicom.dicom_source import one_of
+
                     return one_of(candidates, repr(name)).source
         if series := source.dicom_series():
             tagged = self._series.find_tag(series.patient_id)
@@ -162,13 +196,13 @@ class Catalog:
                 return self._only(tagged, "the same patient", tag=series.patient_id)
         raise self._unpaired(source)
 
-    def _same_study(self, source: Source, series: Series, tagged: list[Source]) -> list[Source]:
+    def _same_study(self, source: Source, series: "Series", tagged: list[Source]) -> list[Source]:
         """Return the patient's other series in this frame of reference, unless it is here itself.
 
         `tagged` hold the patient's series. Without a PatientID, only its own folder is searched.
         """
         if not series.patient_id:
-            tagged = [entry for entry in self._index.find(str(source)) if is_folder(entry)]
+            tagged = [entry for entry in self._index.find(str(source)) if entry.is_folder]
         alike = [
             (other, found.series)
             for other, found in self._series.candidates(tagged, series.patient_id or None)
@@ -207,7 +241,7 @@ class Catalog:
     @cached_property
     def has_several_places(self) -> bool:
         # Files are counted first, since counting the scans in folders takes their headers.
-        return sum(not is_folder(entry) for entry in self._entries) > 1 or len(self._sources) > 1
+        return sum(not entry.is_folder for entry in self._entries) > 1 or len(self._sources) > 1
 
     @cached_property
     def _sources(self) -> list[Source]:
@@ -218,6 +252,8 @@ class Catalog:
 
     def sources(self, *, each_series: bool = False) -> list[Source]:
         """Return every volume. Unless `each_series`, a folder of several series is one source."""
+        if not self._may_hold_dicom:
+            return list(self._entries)
         candidates = self._series.candidates(self._entries)
         if each_series or not candidates:
             return [candidate.source for candidate in candidates] or self._entries[:1]
@@ -240,6 +276,8 @@ class Catalog:
         self.workers.rest()
 
     def _only(self, entries: list[Source], what: str, tag: str | None = None) -> Source:
+        from roicrop.volumes.formats.dicom.dicom_source import one_of
+
         if candidates := self._series.candidates(entries, tag):
             return one_of(candidates, what).source
         flags = self._choice.flags

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from roicrop.kernels.gpu import compiler, driver
+from roicrop.kernels.gpu import compiler, driver, libcuda
 from roicrop.kernels.gpu.failures import GpuError
 from tests.kernels.host import builds
 from tests.kernels.host.driver import HostDriver
@@ -32,7 +32,7 @@ def host_gpu(monkeypatch):
         pytest.skip("CUDA is tested on Linux only")
     builds.folder()  # before any child process starts
     fake = HostDriver()
-    monkeypatch.setattr(driver, "is_installed", lambda: True)
+    monkeypatch.setattr(libcuda, "is_installed", lambda: True)
     monkeypatch.setattr(driver, "bindings", lambda: fake)
     monkeypatch.setattr(compiler, "binary", lambda *which: builds.compiled(*which).cubin)
     driver.open_gpu.cache_clear()
@@ -47,6 +47,6 @@ def no_gpu(monkeypatch):
     def absent():
         raise driver.NoGpuError("no NVIDIA driver is installed.")
 
-    monkeypatch.setattr(driver, "is_installed", lambda: False)
+    monkeypatch.setattr(libcuda, "is_installed", lambda: False)
     monkeypatch.setattr(driver, "bindings", absent)
     driver.open_gpu.cache_clear()

@@ -26,6 +26,10 @@ class DicomSource(FileSource):
     # Which series of the folder; None while the folder is unread, or if it holds only one.
     series: Series | None = None
 
+    @property
+    def is_folder(self) -> bool:
+        return self.path.is_dir()
+
     def open(self, tools: ReaderTools) -> Volume:
         series = self.dicom_series()
         files = [file for path in self.paths for file in self.folders.files_of(path, series)]

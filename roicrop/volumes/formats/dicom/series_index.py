@@ -16,17 +16,6 @@ from roicrop.volumes.formats.first_bytes import is_dicom_file
 from roicrop.volumes.source import Source
 
 
-def source_at(location: Location, name: str, folders: Folders, choice: SeriesChoice) -> Source:
-    path, root, pattern_id, is_dicom = location
-    if is_dicom:
-        return DicomSource(name, root, folders, choice, paths=(path,), pattern_id=pattern_id)
-    return FileSource(name, root, paths=(path,), pattern_id=pattern_id)
-
-
-def is_folder(source: Source) -> bool:
-    return isinstance(source, DicomSource) and source.path.is_dir()
-
-
 class SeriesIndex:
     """Looks inside the DICOM sources of a catalog, and passes the others through."""
 
@@ -118,7 +107,8 @@ class SeriesIndex:
     def _files(self) -> dict[Path, DicomSource]:
         files = [
             Location(path, folder.root)
-            for folder in filter(is_folder, self._dicom)
+            for folder in self._dicom
+            if folder.is_folder
             for path in possible_dicom_files(folder.path)
         ]
         taken = [source.name for source in self._sources]
