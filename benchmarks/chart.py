@@ -1,28 +1,32 @@
-"""The chart of the whole command's times: a panel for each kind of work."""
+"""The chart of the whole command's times, as shares of the careful pool's."""
 
+import numpy as np
 from matplotlib.figure import Figure
 
 # Each tool's label and colour.
 _BARS = {
+    "pool": ("Careful SimpleITK pool", "#6b6b6b"),
     "roicrop": ("roicrop", "#0b6fb8"),
-    "pool": ("SimpleITK pool", "#6b6b6b"),
-    "script": ("Plain script", "#bdbdbd"),
-    "MONAI": ("MONAI", "#bdbdbd"),
-    "TorchIO": ("TorchIO", "#bdbdbd"),
+    "expert": ("NumPy script that checks nothing", "#c8c8c8"),
 }
+_BAR_HEIGHT = 0.27
 
 
 def draw(times, cores, path):
-    figure = Figure(figsize=(9, 5.4), layout="constrained")
-    figure.suptitle(f"Seconds for the whole command on {cores} cores; each panel has its own scale")
-    labels, colors = zip(*_BARS.values(), strict=True)
-    for axes, (work, row) in zip(figure.subplots(3, 2).flat, times.items(), strict=True):
-        bars = axes.barh(labels, [row[tool] for tool in _BARS], color=colors, height=0.7)
-        axes.bar_label(bars, fmt="%.1f", padding=3)
-        axes.set_title(work, loc="left", fontsize=10, fontweight="bold")
-        axes.invert_yaxis()
-        axes.margins(x=0.12)
-        axes.set_xticks([])
-        axes.tick_params(length=0)
-        axes.spines[["top", "right", "bottom"]].set_visible(False)
+    figure = Figure(figsize=(9, 7.4), layout="constrained")
+    figure.suptitle(f"The whole command on {cores} cores; each row is scaled to the pool's time")
+    axes = figure.subplots()
+    for n, (tool, (label, color)) in enumerate(_BARS.items()):
+        rows = {at: row for at, row in enumerate(times.values()) if tool in row}
+        places = np.array(list(rows)) + (n - 1) * _BAR_HEIGHT
+        shares = [row[tool] / row["pool"] for row in rows.values()]
+        bars = axes.barh(places, shares, _BAR_HEIGHT, color=color, label=label)
+        axes.bar_label(bars, [f"{row[tool]:.2f} s" for row in rows.values()], padding=3, size=8)
+    axes.set_yticks(range(len(times)), list(times))
+    axes.invert_yaxis()
+    axes.margins(x=0.1, y=0.01)
+    axes.set_xticks([])
+    axes.tick_params(length=0)
+    axes.spines[["top", "right", "bottom"]].set_visible(False)
+    figure.legend(loc="outside lower center", ncols=len(_BARS), frameon=False)
     figure.savefig(path, dpi=110)

@@ -12,6 +12,9 @@ from pathlib import Path
 
 import psutil
 
+CORES = len(os.sched_getaffinity(0))
+ROICROP = Path(sys.executable).with_name("roicrop")
+
 
 @dataclass(frozen=True)
 class Command:

@@ -20,9 +20,8 @@ import nibabel as nib
 import numpy as np
 import scans
 from cases import SHAPE
-from processes import Command, best_seconds, peak_mib, seconds
+from processes import ROICROP, Command, best_seconds, peak_mib, seconds
 from rt_utils import RTStructBuilder
-from work import ROICROP
 
 ROUNDS = 3
 # Ellipsoids: a centre and radii along x, y and z, where the scan reaches from -1 to 1.

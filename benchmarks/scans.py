@@ -7,8 +7,7 @@ import shutil
 import nibabel as nib
 import numpy as np
 from cases import SHAPE, SPACING_MM
-from PIL import Image
-from pydicom import encaps, uid
+from pydicom import uid
 from pydicom.dataset import Dataset, FileMetaDataset
 
 ORIGIN_MM = np.array([-180.0, -180.0, -400.0])  # LPS
@@ -91,19 +90,11 @@ def write_nifti(path, voxels_zyx):
         shutil.copyfileobj(io.BytesIO(image.to_bytes()), packed)
 
 
-def write_dicom(folder, voxels_zyx, *, jpeg_2000=False):
+def write_dicom(folder, voxels_zyx):
     folder.mkdir()
     for k, plane in enumerate(voxels_zyx):
         image = _dicom_header(folder.name, k)
-        stored = (plane + 1024).astype(np.uint16)
-        if jpeg_2000:
-            packed = io.BytesIO()
-            Image.fromarray(stored).save(packed, "JPEG2000", no_jp2=True)
-            image.BitsStored, image.HighBit = 16, 15
-            image.file_meta.TransferSyntaxUID = uid.JPEG2000Lossless
-            image.PixelData = encaps.encapsulate([packed.getvalue()])
-        else:
-            image.PixelData = stored.tobytes()
+        image.PixelData = (plane + 1024).astype(np.uint16).tobytes()
         image.save_as(folder / f"{k:03d}.dcm", enforce_file_format=True)
 
 

@@ -17,9 +17,8 @@ from pathlib import Path
 import nibabel as nib
 import numpy as np
 import psutil
-from processes import Command, best_seconds, peak_mib
+from processes import ROICROP, Command, best_seconds, peak_mib
 from scans import phantom, points, write_nifti
-from work import ROICROP
 
 import roicrop
 

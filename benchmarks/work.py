@@ -1,84 +1,87 @@
-"""The benchmark's data on disk, and the command by which each tool cuts it."""
+"""The benchmark's boxes on disk, and the command by which each tool cuts them."""
 
+import csv
 import os
 import shutil
 import sys
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 import nibabel as nib
 import numpy as np
-import scans
-from processes import Command
+from processes import ROICROP, Command
+from scan_files import KINDS
+from scans import points
+from scipy.spatial.transform import Rotation
 
-ROICROP = Path(sys.executable).with_name("roicrop")
 PEERS = {
-    "pool": ["with_simpleitk.py", "--pool"],
-    "script": ["with_simpleitk.py"],
+    "pool": ["with_simpleitk.py"],
+    "script": ["with_simpleitk.py", "--whole"],
+    "expert": ["with_numpy.py"],
     "MONAI": ["with_monai.py"],
     "TorchIO": ["with_torchio.py"],
 }
-_SUFFIXES = {"gz": ".nii.gz", "nii": ".nii", "dicom": "", "j2k": ""}
-_COUNTS = {"gz": 8, "nii": 8, "dicom": 8, "j2k": 2}
-
-
-def make_scans(data):
-    """Write the scans, unless an earlier run has left them whole."""
-    if (data / "made").exists():
-        return
-    for kind in _COUNTS:
-        shutil.rmtree(data / kind, ignore_errors=True)
-        (data / kind).mkdir(parents=True)
-    with ProcessPoolExecutor() as pool:
-        list(pool.map(_write_scan, [data] * 8, range(8)))
-    (data / "made").touch()
-
-
-def _write_scan(data, number):
-    voxels = scans.phantom(number)
-    scans.write_nifti(data / f"gz/ct{number}.nii.gz", voxels)
-    scans.write_nifti(data / f"nii/ct{number}.nii", voxels)
-    scans.write_dicom(data / f"dicom/ct{number}", voxels)
-    if number < _COUNTS["j2k"]:
-        scans.write_dicom(data / f"j2k/ct{number}", voxels, jpeg_2000=True)
+_ROTATED_COLUMNS = ["cx", "cy", "cz", "size_x", "size_y", "size_z"] + [
+    f"r{i}{j}" for i in "123" for j in "123"
+]
 
 
 @dataclass(frozen=True)
 class Work:
-    """`each` points in each of `count` scans of one kind. `seed` picks the points."""
+    """`each` boxes of `side` mm in each of `count` scans of one kind. `seed` picks the boxes."""
 
     data: Path
     kind: str
     count: int
     each: int
+    side: int = 64
+    rotated: bool = False
     seed: int = 0
 
     def __post_init__(self):
         self.folder.mkdir(parents=True, exist_ok=True)
-        rng, lines = np.random.default_rng(self.seed), ["id,volume,x,y,z,space"]
-        for number, name in enumerate(self.names):
-            for n, (x, y, z) in enumerate(scans.points(rng, self.each)):
-                lines.append(f"box{number}_{n},{name},{x:.3f},{y:.3f},{z:.3f},lps")
-        self.boxes.write_text("\n".join(lines))
-        if self.count > _COUNTS[self.kind] and not self.scans.exists():
-            self.scans.mkdir()
-            for number, name in enumerate(self.names):
-                original = self.names[number % _COUNTS[self.kind]]
-                os.link(self.data / self.kind / original, self.scans / name)
+        self._write_boxes()
+        if not self.scans.exists():
+            self._link_scans()
 
-    @property
-    def names(self):
-        return [f"ct{number}{_SUFFIXES[self.kind]}" for number in range(self.count)]
+    def _write_boxes(self):
+        rng = np.random.default_rng(self.seed)
+        with self.boxes.open("w", newline="") as file:
+            table = csv.writer(file)
+            table.writerow(
+                ["id", "volume", "space", *(_ROTATED_COLUMNS if self.rotated else "xyz")]
+            )
+            for number in range(self.count):
+                for n, center in enumerate(points(rng, self.each).round(3)):
+                    row = [f"box{number}_{n}", self._name(number), "lps", *center]
+                    if self.rotated:
+                        row += [self.side] * 3 + list(Rotation.random(None, rng).as_matrix().flat)
+                    table.writerow(row)
+
+    def _link_scans(self):
+        """Scans beyond those that were written are hard links to those."""
+        self.scans.mkdir()
+        for number in range(self.count):
+            original = self.data / self.kind / self._name(number % KINDS[self.kind].count)
+            link = self.scans / self._name(number)
+            if original.is_dir():
+                shutil.copytree(original, link, copy_function=os.link)
+                continue
+            os.link(original, link)
+            if link.suffix == ".mhd" and number < KINDS[self.kind].count:
+                os.link(original.with_suffix(".raw"), link.with_suffix(".raw"))
+
+    def _name(self, number):
+        return f"ct{number}{KINDS[self.kind].suffix}"
 
     @property
     def folder(self):
-        return self.data / f"runs/{self.kind}-{self.count}x{self.each}-{self.seed}"
+        boxes = f"{self.each}-{self.side}{'r' if self.rotated else ''}-{self.seed}"
+        return self.data / f"runs/{self.kind}-{self.count}x{boxes}"
 
     @property
     def scans(self):
-        """More scans than were made are hard links to those."""
-        return self.folder / "scans" if self.count > _COUNTS[self.kind] else self.data / self.kind
+        return self.folder / "scans"
 
     @property
     def boxes(self):
@@ -86,18 +89,16 @@ class Work:
 
     def roicrop(self, *options, name="roicrop", cores=None):
         out = self.folder / name
-        arguments = [ROICROP, "crop", self.scans, self.boxes, "-o", out, "--spacing", "1"]
+        arguments = [ROICROP, "crop", self.scans, self.boxes, "-o", out, "--size", self.side]
+        arguments += ["--spacing", "1", "--orient", "box" if self.rotated else "LPS"]
         return Command([*arguments, *options], out, cores)
 
     def peer(self, name):
-        return self._script(name, *PEERS[name])
-
-    def floor(self, patch):
-        return self._script("floor", "floor.py", patch)
-
-    def _script(self, name, script, *options):
+        script, *options = PEERS[name]
         out, script = self.folder / name, Path(__file__).with_name("peers") / script
-        return Command([sys.executable, script, self.scans, self.boxes, out, *options], out)
+        return Command(
+            [sys.executable, script, self.scans, self.boxes, out, self.side, *options], out
+        )
 
     def patches(self, command):
         """Return the files that a command has written, by name. It must have written them all."""

@@ -2,14 +2,14 @@
 
 import numpy as np
 import torchio as tio
-from job import SIDE, scans_with_points
+from job import SIDE, scans_with_boxes
 
-for path, points in scans_with_points():
+for path, boxes in scans_with_boxes():
     image = tio.ScalarImage(path)
     image.load()
-    for center, out in points:
+    for first_voxel_mm, _, out in boxes:
         affine = np.eye(4)
-        affine[:3, 3] = np.array(center) - (SIDE - 1) / 2
+        affine[:3, 3] = first_voxel_mm
         affine = np.diag([-1, -1, 1, 1]) @ affine
         corners = np.array([[-1, -1, -1, 1], [SIDE, SIDE, SIDE, 1]]).T
         ends = np.linalg.solve(image.affine, affine @ corners)[:3]
