@@ -6,6 +6,7 @@ import typer
 
 from roicrop.names import counted
 from roicrop.options.settings import Keywords
+from roicrop.options.value_parsers import WINDOWS_HU
 from roicrop_cli import terminal
 from roicrop_cli.parameters import FORMAT, KEYWORDS, RUN, Boxes, Volumes, option, takes
 from roicrop_cli.terminal import printable, say
@@ -16,8 +17,7 @@ if TYPE_CHECKING:
 EXAMPLES = terminal.examples(
     "roicrop check sample_data/ct.nii.gz sample_data/boxes.csv --show",
     "roicrop check sample_data/dicom sample_data/boxes.csv --size 48 --spacing 1 --png boxes.png",
-    "roicrop check sample_data/ct.nii.gz sample_data/boxes.csv "
-    "--mask sample_data/labels.nii.gz --html boxes.html",
+    "roicrop check sample_data/ct.nii.gz sample_data/labels.nii.gz --mask self --html organs.html",
 )
 
 PICTURES = "Pictures"
@@ -39,6 +39,7 @@ def check(
         "--window",
         "NAME|LOW,HIGH",
         "lung, soft, bone, brain, or the values of black and white. Default: by each box.",
+        words=list(WINDOWS_HU),
     ),
     keywords: Keywords,
     out: str | None = option(

@@ -46,7 +46,9 @@ def convert(
         "With {id} in it, a file for each volume.",
         default=...,
     ),
-    to_space: str | None = option(WRITING, "--to-space", "SPACE", "voxel, lps (default) or ras."),
+    to_space: str | None = option(
+        WRITING, "--to-space", "voxel|lps|ras", "The space to write. Default: lps."
+    ),
     keywords: Keywords,
     overwrite: bool = option(WRITING, "--overwrite", None, "Replace the file if it exists."),
     as_json: terminal.Json = False,

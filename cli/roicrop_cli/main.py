@@ -10,7 +10,8 @@ from typing import Annotated
 import typer
 
 import roicrop
-from roicrop_cli.quick_typer import QuickCommand, QuickGroup
+from roicrop_cli.help_pages import CommandWithHelp
+from roicrop_cli.quick_typer import QuickGroup
 from roicrop_cli.terminal import ending_quietly_at_a_closed_pipe
 
 # Each is a module with the function of its own name, and the examples that end its help.
@@ -22,7 +23,6 @@ def make_app(commands: Sequence[str] = COMMANDS) -> typer.Typer:
         name="roicrop",
         cls=QuickGroup,
         no_args_is_help=True,
-        add_completion=False,
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
@@ -31,7 +31,7 @@ def make_app(commands: Sequence[str] = COMMANDS) -> typer.Typer:
     for name in commands:
         module = import_module(f"roicrop_cli.{name}")
         add = app.command(
-            cls=QuickCommand, epilog=module.EXAMPLES, no_args_is_help=name != "doctor"
+            cls=CommandWithHelp, epilog=module.EXAMPLES, no_args_is_help=name != "doctor"
         )
         add(getattr(module, name))
     return app

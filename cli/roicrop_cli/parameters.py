@@ -4,7 +4,7 @@ Values reach the library as text, and are checked there.
 """
 
 import inspect
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from functools import wraps
 from typing import Annotated, Any
 
@@ -14,6 +14,7 @@ from roicrop.errors import OptionError
 from roicrop.options.declaration import Option, Panel
 from roicrop.options.image_options import MAIN, MASK
 from roicrop.options.settings import OPTIONS, Keywords
+from roicrop_cli.completion import completer, words_of
 from roicrop_cli.terminal import reporting
 
 Command = Callable[..., None]
@@ -29,15 +30,33 @@ KEYWORDS = [
 ]
 
 
-def option(panel: str, names: str, metavar: str | None, help: str, default: Any = None) -> Any:
-    """Return a typer option. One without a metavar is a switch; a default of ... requires it."""
-    default = default if metavar else False
-    return typer.Option(default, *names.split(), metavar=metavar, help=help, rich_help_panel=panel)
+def option(
+    panel: str,
+    names: str,
+    metavar: str | None,
+    help: str,
+    default: Any = None,
+    words: Sequence[str] = (),
+) -> Any:
+    """Return a typer option. One without a metavar is a switch; a default of ... requires it.
+
+    `words` are the values that a shell offers.
+    """
+    return typer.Option(
+        default if metavar else False,
+        *names.split(),
+        metavar=metavar,
+        help=help,
+        rich_help_panel=panel,
+        autocompletion=completer(metavar or "", words),
+    )
 
 
 def _from_table(declared: Option, default: Any = None) -> Any:
     names = f"{declared.flag} {declared.short or ''}"
-    return option(declared.panel, names, declared.metavar, declared.help, default)
+    return option(
+        declared.panel, names, declared.metavar, declared.help, default, words_of(declared)
+    )
 
 
 Volumes = Annotated[

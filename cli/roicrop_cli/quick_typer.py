@@ -4,12 +4,9 @@ Each of those takes longer to import than typer does. typer uses rich to draw he
 also breaks the examples' lines. Its later versions use pydantic to check values, even plain text.
 """
 
-from collections import defaultdict
 from typing import Any
 
 from typer.core import TyperCommand, TyperGroup
-
-_NAME_WIDTH = 24
 
 
 class QuickGroup(TyperGroup):
@@ -18,9 +15,14 @@ class QuickGroup(TyperGroup):
     def get_help_option(self, ctx: Any) -> Any:
         return _as_plain_flag(super().get_help_option(ctx))
 
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        for flag in self.params:
+            _as_plain_flag(flag)
+        return super().parse_args(ctx, args)
+
 
 class QuickCommand(TyperCommand):
-    """A subcommand, whose help is in plain columns under headings."""
+    """A subcommand."""
 
     def get_help_option(self, ctx: Any) -> Any:
         return _as_plain_flag(super().get_help_option(ctx))
@@ -29,31 +31,6 @@ class QuickCommand(TyperCommand):
         for parameter in self.params:
             _take_text_as_given(parameter)
         return super().parse_args(ctx, args)
-
-    def collect_usage_pieces(self, ctx: Any) -> list[str]:
-        arguments = [p for p in self.params if p.param_type_name == "argument"]
-        return [
-            *(f"{p.metavar}" if p.required else f"[{p.metavar}]" for p in arguments),
-            "[OPTIONS]",
-        ]
-
-    def format_options(self, ctx: Any, formatter: Any) -> None:
-        panels = defaultdict(list)
-        parameters: list[Any] = self.get_params(ctx)
-        for p in parameters:
-            if p.param_type_name == "argument":
-                panel, name = "Arguments", p.metavar
-            else:
-                panel = getattr(p, "rich_help_panel", None) or "Other options"
-                name = f"{', '.join(sorted(p.opts, key=len))} {p.metavar or ''}"
-            required = " Required." if p.required and panel != "Arguments" else ""
-            panels[panel].append((name.rstrip().ljust(_NAME_WIDTH), (p.help or "") + required))
-        for panel, rows in panels.items():
-            with formatter.section(panel):
-                formatter.write_dl(rows, col_max=_NAME_WIDTH)
-
-    def format_epilog(self, ctx: Any, formatter: Any) -> None:
-        formatter.write(f"\n{self.epilog}\n")
 
 
 def _as_plain_flag(option: Any) -> Any:

@@ -12,7 +12,9 @@ from roicrop_cli.status import describe
 from roicrop_cli.terminal import say
 
 EXAMPLES = terminal.examples(
-    "roicrop submit sample_data/ct.nii.gz sample_data/boxes.csv -o sharded --shards 2 --local"
+    "roicrop submit sample_data/ct.nii.gz sample_data/boxes.csv -o sharded --shards 2 --local",
+    "roicrop status sharded",
+    "roicrop submit sample_data/dicom sample_data/boxes.csv -o npy --format npy --shards 1 --local",
 )
 
 _CLUSTER = "The cluster"

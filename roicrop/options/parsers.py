@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any, Literal, TypeVar
+from typing import Any, Generic, Literal, TypeVar, cast
 
 from roicrop.errors import OptionError
 from roicrop.options.clauses import parse_clause
@@ -25,6 +25,7 @@ _TRUE_WORDS = {"true", "t", "yes", "y", "on", "1"}
 _FALSE_WORDS = {"false", "f", "no", "n", "off", "0", ""}
 
 Spacing = tuple[float | Literal["native"], ...] | Literal["native"]
+Word = TypeVar("Word", bound=str)
 Member = TypeVar("Member", bound=StrEnum)
 
 
@@ -96,17 +97,30 @@ def modality(name: str, value: Any) -> str:
     return {"PET": "PT", "MRI": "MR", "SPECT": "NM"}.get(code, code)
 
 
-def one_of(*words: str) -> Parser[str]:
-    return lambda name, value: choice(name, value, words)
+class Choice(Generic[Word]):
+    """A parser that takes one of a few words, which shell completion offers."""
+
+    def __init__(self, words: Sequence[Word], *, may_be_empty: bool = False) -> None:
+        self.words = words
+        self.may_be_empty = may_be_empty
+
+    def __call__(self, name: str, value: Any) -> Word:
+        if self.may_be_empty and not value:
+            return cast(Word, value)
+        return self.words[self.words.index(choice(name, value, self.words))]
 
 
-def member_of(*members: Member) -> Parser[Member]:
-    return lambda name, value: type(members[0])(choice(name, value, members))
+def one_of(*words: str) -> Choice[str]:
+    return Choice(words)
 
 
-def unless_empty(parse: Parser[Member]) -> Parser[Member]:
+def member_of(*members: Member) -> Choice[Member]:
+    return Choice(members)
+
+
+def unless_empty(parse: Choice[Member]) -> Choice[Member]:
     """Let empty text through, which scripts pass for an option that they leave unset."""
-    return lambda name, value: parse(name, value) if value else value
+    return Choice(parse.words, may_be_empty=True)
 
 
 def whole_from(low: int, high: int = _MAX_WHOLE) -> Parser[int]:
