@@ -3,3 +3,7 @@
 The modules are `torchvision`, `mmcv`, `regrcnn`, `mdt`, `mxnet` and `minkowski`. In each, the names
 in `__all__` are public.
 """
+
+from roicrop.runtime.needs_torch import require_torch
+
+require_torch("roicrop.compat")
