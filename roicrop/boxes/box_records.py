@@ -25,7 +25,7 @@ class BoxRecord:
     row: int | None = None  # as an editor numbers it; by default, records count from 1
     fault: Fault | None = None
     kept: bool = True  # False where a filter drops the box
-    drawn_on: StatedGrid | None = None
+    stated_grid: StatedGrid | None = None
     warning: str = ""  # or, for a record without numbers, the sentence that says why it is skipped
 
     def set_numbers(self, roles: tuple[str, ...], values: Any) -> None:
@@ -61,8 +61,12 @@ def boxes_from_records(
     space: str | None = None,
     *,
     user_says_meaning: bool = False,
+    takes: tuple[str, ...] = (),
 ) -> BoxTable:
-    """With `user_says_meaning`, options such as `--one-based` apply as they do to a plain table."""
+    """With `user_says_meaning`, options such as `--one-based` apply as they do to a plain table.
+
+    Without it, only those in `takes` do.
+    """
     path, options = file.path, file.options
     faults: dict[int, Fault] = {}
     dropped: list[int] = []
@@ -77,7 +81,7 @@ def boxes_from_records(
                 warnings[index] = record.warning
             if not record.kept:
                 dropped.append(index)
-            grids.append(record.drawn_on)
+            grids.append(record.stated_grid)
             yield record.row or index + 1, record.cells
 
     if space == "voxel" and options.space not in (None, "voxel"):
@@ -85,13 +89,16 @@ def boxes_from_records(
     file.release()  # `records` holds what it still needs
     cells = cells_from_records(path, title, numbered())
     cells.faults = faults
-    refused = {
+    meaning = {
         "--columns": options.columns,
-        "--layout": options.layout and not user_says_meaning,
-        "--one-based": options.one_based and not user_says_meaning,
-        "--inclusive-end": options.inclusive_end and not user_says_meaning,
+        "--layout": options.layout,
+        "--one-based": options.one_based,
+        "--inclusive-end": options.inclusive_end,
+        "--mirror": options.mirror,
+        "--drawn-on": options.drawn_on,
     }
-    if given := [option for option, value in refused.items() if value]:
+    refused = frozenset(["--columns"] if user_says_meaning else meaning.keys() - takes)
+    if given := [option for option, value in meaning.items() if value and option in refused]:
         raise BoxFileError(
             f"{path} is {title}, which says what its numbers mean.", f"Leave {given[0]} out."
         )
@@ -104,6 +111,7 @@ def boxes_from_records(
         table.reading = f"{title}: no boxes"
     table.kept[dropped] = False
     table.warning[list(warnings)] = list(warnings.values())
-    table.drawn_on = np.array(grids, object) if any(grids) else None
+    table.stated_grid = np.array(grids, object) if any(grids) else None
     table.order_unstated[:] = user_says_meaning
+    table.refuses = refused
     return table

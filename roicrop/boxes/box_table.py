@@ -78,6 +78,10 @@ class BoxTable:
     warning: Texts  # for a row without coordinates, the reason why it has none, if that is known
     axes: Floats | None = None  # (N, 3, 3), the axes in columns, if any box is rotated
     # Each row's StatedGrid or None, if the file says what any box was drawn on.
+    stated_grid: NDArray[np.object_] | None = None
+    # With `--mirror`, (N, 3): the axes along which each row counts from the far end.
+    mirrored: Bools | None = None
+    # With `--drawn-on`: each row's DrawnOnVolume, or None if it counts no voxels of one.
     drawn_on: NDArray[np.object_] | None = None
     # These five are set by `planning/more_boxes.py`, where an option asks for them. A copy or a
     # tile keeps its box's numbers, and differs only in where its patch lies.
@@ -96,6 +100,8 @@ class BoxTable:
     columns: dict[str, str] = field(default_factory=dict)
     # The `--layout`s that the file's format offers, each with the roles of its six numbers.
     layouts: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    # The options for reading that the file's format refuses, as they are typed.
+    refuses: frozenset[str] = frozenset()
     reading: str = ""  # how the file was read, for the summary
     encodings: tuple[str, ...] = ()  # of the files that are not in UTF-8
     misses: dict[str, Miss] = field(default_factory=dict)  # of one file, by clause
@@ -119,6 +125,15 @@ class BoxTable:
         kinds = (FaultKind.OUTSIDE, FaultKind.OUTSIDE_UNLESS_MIRRORED)
         outside: Bools = np.isin(self.fault_kind, kinds) & (self.fault != "")
         return outside
+
+    def count_own_voxels(self, rows: Ints) -> None:
+        """Say that these rows' numbers are new, and free of `--mirror` and `--drawn-on`."""
+        if self.mirrored is not None:
+            self.mirrored[rows] = False
+        if self.drawn_on is not None:
+            self.drawn_on[rows] = None
+            if self.stated_grid is not None:  # which was that of the other volume
+                self.stated_grid[rows] = None
 
     def fault_of(self, row: int) -> Fault:
         return Fault(self.fault[row], FaultKind(self.fault_kind[row]))
@@ -182,6 +197,15 @@ def empty_table(path: Path | None, rows: Ints) -> BoxTable:
     )
 
 
+# What a row has in a column that only some tables have.
+_BLANKS: dict[str, NDArray[Any]] = {
+    "axes": np.zeros((3, 3)),
+    "stated_grid": np.array(None),
+    "mirrored": np.zeros(3, bool),
+    "drawn_on": np.array(None),
+}
+
+
 def concatenate(tables: list[BoxTable]) -> BoxTable:
     if len(tables) == 1:
         return tables[0]
@@ -190,14 +214,15 @@ def concatenate(tables: list[BoxTable]) -> BoxTable:
         for item in fields(BoxTable)
         if item.default is MISSING and item.default_factory is MISSING
     }
-    if any(table.axes is not None for table in tables):
-        columns["axes"] = np.concatenate(
-            [np.zeros((len(t), 3, 3)) if t.axes is None else t.axes for t in tables]
-        )
-    if any(table.drawn_on is not None for table in tables):
-        columns["drawn_on"] = np.concatenate(
-            [np.full(len(t), None) if t.drawn_on is None else t.drawn_on for t in tables]
-        )
+    for name, blank in _BLANKS.items():
+        parts = [getattr(table, name) for table in tables]
+        if any(part is not None for part in parts):
+            columns[name] = np.concatenate(
+                [
+                    np.broadcast_to(blank, (len(table), *blank.shape)) if part is None else part
+                    for table, part in zip(tables, parts, strict=True)
+                ]
+            )
     readings = list(dict.fromkeys(table.reading for table in tables))
     encodings = tuple(dict.fromkeys(name for table in tables for name in table.encodings))
     more = "; ..." if len(readings) > 3 else ""
@@ -208,6 +233,7 @@ def concatenate(tables: list[BoxTable]) -> BoxTable:
         one_based=any(table.one_based for table in tables),
         inclusive_end=any(table.inclusive_end for table in tables),
         encodings=encodings,
+        refuses=frozenset().union(*(table.refuses for table in tables)),
         carried={
             name: np.concatenate([t.carried.get(name, blank_texts(len(t))) for t in tables])
             for name in dict.fromkeys(name for table in tables for name in table.carried)

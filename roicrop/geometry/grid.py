@@ -13,6 +13,9 @@ import numpy as np
 from roicrop.geometry.arrays import Floats
 from roicrop.geometry.axes import PERPENDICULAR, skew, unit_columns
 
+# Coordinates in files are rounded. Within this many voxels of a tie, they are on it.
+TIE = 1e-3
+
 
 @dataclass(frozen=True, eq=False)
 class Grid:

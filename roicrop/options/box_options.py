@@ -10,6 +10,7 @@ from typing import TypedDict
 from roicrop.boxes.formats import PRESETS
 from roicrop.options import parsers
 from roicrop.options.declaration import Panel, option
+from roicrop.options.inputs import InMemory, VolumesLike, option_path_or_data
 from roicrop.options.parsers import either, one_of, switch, whole_from
 from roicrop.options.region_parsers import LabelChoice, label_choice, threshold
 
@@ -37,6 +38,15 @@ class BoxOptions:
     one_based: bool = option(False, switch, Panel.BOXES, None, "Voxels and slices count from 1.")
     inclusive_end: bool = option(
         False, switch, Panel.BOXES, None, "The second corner's voxel belongs to the box."
+    )
+    mirror: str | None = option(
+        None, parsers.axis_letters, Panel.BOXES, "AXES",
+        "Voxel boxes count from the far end along these axes, as in y.",
+    )
+    drawn_on: str | InMemory | None = option(
+        None, option_path_or_data, Panel.BOXES, "PATH",
+        "Voxel boxes are in the voxels of this volume, such as a resampled copy. "
+        "Or a folder or pattern of them.", is_input=True,
     )
     where: tuple[str, ...] = option(
         (), parsers.clauses, Panel.BOXES, "TEST",
@@ -81,6 +91,8 @@ class BoxKeywords(TypedDict, total=False):
     columns: str | Mapping[str, str | int] | None
     one_based: bool
     inclusive_end: bool
+    mirror: str | None
+    drawn_on: VolumesLike | None
     where: str | Sequence[str] | None
     preset: str | None
     encoding: str | None

@@ -60,7 +60,7 @@ def path_or_data(label: str, value: Any) -> str | InMemory:
 
 
 def option_path_or_data(name: str, value: Any) -> str | InMemory:
-    return path_or_data(f"--{name}", value)
+    return path_or_data(f"--{name.replace('_', '-')}", value)
 
 
 def named_inputs(*reserved: str) -> Parser[dict[str, str | InMemory]]:

@@ -238,7 +238,7 @@ def factors(name: str, value: Any) -> tuple[float, float]:
 def axis_letters(name: str, value: Any) -> str:
     letters = "".join(str(part).strip().lower() for part in parts_of(value))
     if not letters or not set(letters) <= set("xyz"):
-        raise refusal(name, value, "some of the patch's axes, as in x or xyz")
+        raise refusal(name, value, "some of the axes, as in x or xyz")
     return "".join(sorted(set(letters)))
 
 

@@ -19,7 +19,7 @@ from roicrop.options.declaration import Panel, PathText, option, options_of
 from roicrop.options.image_options import MAIN, MASK, ImageKeywords, ImageOptions
 from roicrop.options.inputs import InMemory, VolumesLike, named_inputs, option_path_or_data
 from roicrop.options.parsers import either, one_of, switch, whole_from
-from roicrop.options.patch_options import PatchKeywords, PatchOptions
+from roicrop.options.patch_options import PatchKeywords, PatchOptions, SliceOrder
 from roicrop.options.region_parsers import LabelChoice, label_choice
 from roicrop.options.sample_options import SampleKeywords, SampleOptions
 from roicrop.runtime.machine import usable_cores
@@ -122,6 +122,11 @@ class Options:
                     "--mask self is each box's own region, but there are no BOXES.",
                     "Give regions as BOXES, or --foreground.",
                 )
+        if "z" in (self.reading.mirror or "") and self.patch.slice_order is SliceOrder.NUMBER:
+            raise OptionError(
+                "With --slice-order number, z names a slice, so it has no far end for --mirror.",
+                "Leave z out of --mirror, or pass --slice-order instance.",
+            )
         if self.mask_labels and (self.mask is None or self.mask_is_self):
             raise OptionError(
                 "--mask-labels chooses among the regions of --mask PATH, and there is none.",

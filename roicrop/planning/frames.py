@@ -14,14 +14,12 @@ from roicrop.geometry.axes import (
     reordered,
     signed_towards,
 )
-from roicrop.geometry.grid import Grid, slice_index, transform
+from roicrop.geometry.grid import TIE, Grid, slice_index, transform
 from roicrop.options.parsers import MAX_PATCH_VALUES
 from roicrop.options.patch_options import Fit, PatchOptions
 from roicrop.options.sample_options import SampleOptions
 from roicrop.planning.placement import Placed
 
-# Coordinates in files are rounded. Within this many voxels of a tie, they are on it.
-TIE = 1e-3
 THIRD = np.array([False, False, True])
 
 

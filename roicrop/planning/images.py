@@ -18,7 +18,13 @@ from roicrop.planning.matching import Group
 from roicrop.planning.plan import Plan
 from roicrop.regions.scan import Scan
 from roicrop.volumes.labels import as_labels
-from roicrop.volumes.lining_up import LOST_HEADER, is_crop_of, lost_its_header
+from roicrop.volumes.lining_up import (
+    LOST_HEADER,
+    OTHER_FRAME,
+    in_other_frames,
+    is_crop_of,
+    lost_its_header,
+)
 from roicrop.volumes.source import MissingVolumeError, Source
 from roicrop.volumes.volume import Header, Volume
 
@@ -117,9 +123,6 @@ def line_up(
     warnings = {"the patch lies wholly outside it": inside_other == 0, COVERS_LITTLE: covers_little}
     if lost_header:
         warnings[f"it {LOST_HEADER}"] = everywhere
-    frames = {ours.frame_of_reference, theirs.frame_of_reference}
-    if len(frames) == 2 and all(frames):
-        warnings["it does not share the volume's frame of reference, so may not line up"] = (
-            everywhere
-        )
+    if in_other_frames(ours, theirs):
+        warnings[OTHER_FRAME] = everywhere
     return warnings

@@ -92,6 +92,7 @@ def _as_slices(plan: Plan) -> Plan:
             rows.warning[applies] += np.where(rows.warning[applies] == "", text, f"; {text}")
         for name in ("shape", "space", "flat", "order_unstated", "center", "size", "warning"):
             getattr(table, name)[numbers[ok]] = getattr(rows, name)[ok]
+        table.count_own_voxels(numbers[ok])
         # A row may name its volume by one image's UID, which would also name a 2D box's slice.
         table.volume[numbers[ok]] = ""
     _require_room(plan, counts, "--slices")

@@ -99,6 +99,11 @@ def _plan_boxes(
             options.boxes, regions, catalog, jobs=options.jobs, skip_missing=options.skip_missing
         )
         _require_volume_names(table, catalog)
+    drawn_on = {}
+    if options.reading.drawn_on:
+        from roicrop.planning.drawn_on import attach_drawn_on
+
+        drawn_on = attach_drawn_on(table, options.reading.drawn_on, catalog)
     _check_regions(table, options, regions)
     require_regions_for_center(table, options, regions)
     check_options_fit(table, options)
@@ -125,6 +130,7 @@ def _plan_boxes(
         [*passed_over, *table.warnings, *needless_options(table, options, for_patches)],
         regions,
         masks,
+        drawn_on=drawn_on,
     )
     if states_no_space:
         raise _no_space(plan)

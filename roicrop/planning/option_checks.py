@@ -3,7 +3,9 @@
 import math
 from collections.abc import Iterator
 
-from roicrop.boxes.box_table import BoxTable, Shape
+import numpy as np
+
+from roicrop.boxes.box_table import BoxTable, Shape, Space
 from roicrop.errors import OptionError
 from roicrop.geometry.arrays import Bools
 from roicrop.kernels.batch import Interp
@@ -87,6 +89,12 @@ def needless_options(table: BoxTable, options: Options, for_patches: bool) -> It
     # Where boxes are written, --slice-order also says how to count their slices.
     if for_patches and patch.slice_order and not table.order_unstated.any():
         yield "--slice-order has no effect: it is for the voxel boxes of a plain table"
+    if not np.isin(table.space, (Space.VOXEL, Space.NORMALIZED)).any():
+        has_slices, mirror = not np.isnan(table.slice).all(), options.reading.mirror
+        if mirror and not (has_slices and "z" in mirror):
+            yield "--mirror has no effect: no box is in voxels"
+        if options.reading.drawn_on and not table.flat.any():
+            yield "--drawn-on has no effect: no box is in voxels"
     if (patch.samples or 1) > 1 and options.images[0].interp is Interp.NEAREST:
         yield "--samples has no effect with --interp nearest, which takes one"
     for image in options.images:

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from roicrop.boxes.box_table import BoxTable, Shape, Space
-from roicrop.geometry.arrays import Bools, Floats
+from roicrop.geometry.arrays import Bools, Floats, Ints
 from roicrop.geometry.axes import PERPENDICULAR, RAS_TO_LPS, nearest_rotation, skew
-from roicrop.geometry.grid import Grid, transform
+from roicrop.geometry.grid import TIE, Grid, transform
 from roicrop.geometry.overlap import fraction_within
 from roicrop.options.patch_options import PatchOptions
 from roicrop.planning.slice_order import order_slices, slices_by_uid
 from roicrop.runtime.faults import FaultKind
+from roicrop.volumes.lining_up import OTHER_FRAME, in_other_frames, is_bare_copy
 from roicrop.volumes.volume import Header
 
 # A box this many times its volume's extent is in the wrong unit.
@@ -38,11 +39,84 @@ class Placed:
     flat: Bools
     rotated: Bools
     in_voxels: Bools
-    warnings: dict[str, Bools]  # the same keys for any rows of one volume
+    warnings: dict[str, Bools]
 
 
 def place(rows: BoxTable, header: Header, options: PatchOptions, name: str) -> Placed:
-    """Place the rows of one volume, and mark in `rows` those that fail. `name` is the volume's."""
+    """Place the rows of one volume, and mark in `rows` those that fail. `name` is the volume's.
+
+    Raises a VolumeError if they were drawn on another volume, and that cannot be opened.
+    """
+    if rows.drawn_on is not None and (elsewhere := rows.drawn_on.astype(bool)).any():
+        own, others = rows.take(~elsewhere), rows.take(elsewhere)
+        parts = _located(own, header, options, name), _brought_over(others, header, options, name)
+        # Where each row is among the two parts.
+        order = np.argsort(np.argsort(elsewhere, kind="stable"))
+        rows.fault[:] = np.concatenate([own.fault, others.fault])[order]
+        rows.fault_kind[:] = np.concatenate([own.fault_kind, others.fault_kind])[order]
+        placed = _joined(parts, order)
+    else:
+        placed = _located(rows, header, options, name)
+    _check_fit(rows, placed, header.grid, name)
+    return placed
+
+
+def _joined(parts: tuple[Placed, Placed], order: Ints) -> Placed:
+    columns = {
+        name: np.concatenate([getattr(part, name) for part in parts])[order]
+        for name in vars(parts[0]).keys() - {"warnings"}
+    }
+    warnings = {
+        text: np.concatenate([p.warnings.get(text, np.zeros_like(p.flat)) for p in parts])[order]
+        for text in parts[0].warnings | parts[1].warnings
+    }
+    return Placed(**columns, warnings=warnings)
+
+
+def _brought_over(rows: BoxTable, header: Header, options: PatchOptions, name: str) -> Placed:
+    """Place rows in the volume that they were drawn on, for cutting from that of `header`."""
+    assert rows.drawn_on is not None
+    theirs, grid = rows.drawn_on[0].header, header.grid
+    other = f"--drawn-on {rows.drawn_on[0].source}"
+    everywhere = np.ones(len(rows), bool)
+    for title, one in ((other, theirs), (name, header)):
+        rows.fail(
+            everywhere & (not (one.oriented and one.placed)),
+            f"{title} does not say where it lies in the patient, so the box cannot be carried "
+            "from one volume to the other. If both show the same extent, give the box in "
+            "fractions, with --space normalized.",
+            FaultKind.NO_ORIENTATION,
+        )
+    rows.fail(
+        rows.flat & (np.abs(grid.axes[:, :2].T @ theirs.grid.axes[:, 2]).max() > PERPENDICULAR),
+        f"The box is 2D, and the slices of {other} are not parallel to those of {name}. "
+        "Give it z1 and z2.",
+        FaultKind.NOT_AXIAL,
+    )
+    boxes = _located(rows, theirs, options, other)
+
+    # Spheres and points have no axes of their own, and a 2D box takes the nearest slice.
+    flat, normal = boxes.flat, grid.axes[:, 2]
+    boxes.axes[boxes.round] = grid.axes
+    boxes.round_size_mm[flat, 2] = grid.spacing_mm[2]
+    boxes.edges_mm[boxes.round] = grid.axes * boxes.round_size_mm[boxes.round, None, :]
+    boxes.edges_mm[flat, :, 2] = boxes.axes[flat, :, 2] * grid.spacing_mm[2]
+    indices = grid.indices(boxes.center_mm[flat])
+    nearest = np.column_stack([indices[:, :2], np.ceil(indices[:, 2] - 0.5 - TIE)])
+    steps = (grid.coordinates(nearest) - grid.coordinates(indices))[:, 2:]
+    boxes.center_mm[flat] += steps * grid.spacing_mm[2] * normal
+
+    doubts = list(theirs.warnings)
+    if is_bare_copy(theirs.grid, grid):
+        doubts.append("it has the default geometry of a bare array, so most likely lost its header")
+    if in_other_frames(theirs, header):
+        doubts.append(OTHER_FRAME)
+    boxes.warnings.update({f"--drawn-on: {doubt}": everywhere for doubt in doubts})
+    return boxes
+
+
+def _located(rows: BoxTable, header: Header, options: PatchOptions, name: str) -> Placed:
+    """Place rows whose voxels, if they count any, are those of `header`."""
     grid = header.grid
     whole = rows.shape == Shape.WHOLE
     round_ = np.isin(rows.shape, (Shape.SPHERE, Shape.POINT))
@@ -81,21 +155,20 @@ def place(rows: BoxTable, header: Header, options: PatchOptions, name: str) -> P
     edges_mm[in_mm | round_] = (axes * size[:, None, :])[in_mm | round_]
     edges_mm[flat, :, 2] = axes[flat, :, 2] * thickness_mm
 
-    placed = Placed(center_mm, edges_mm, axes, round_, size, flat, rotated, in_voxels, warnings)
-    _check_fit(rows, placed, grid, name)
-    return placed
+    return Placed(center_mm, edges_mm, axes, round_, size, flat, rotated, in_voxels, warnings)
 
 
 def _check_stated_grids(rows: BoxTable, header: Header, name: str) -> None:
-    if rows.drawn_on is None:
+    if rows.stated_grid is None:
         return
-    for stated in filter(None, set(rows.drawn_on.tolist())):
+    for stated in filter(None, set(rows.stated_grid.tolist())):
         if difference := stated.difference(header):
             what, theirs, ours = difference
             rows.fail(
-                rows.drawn_on == stated,
+                rows.stated_grid == stated,
                 f"The box was drawn on an image whose {what} is {theirs}, but that of {name} is "
-                f"{ours}. Give the image that it was drawn on, or correct the box file.",
+                f"{ours}. Pass the image that it was drawn on as --drawn-on, or correct the "
+                "box file.",
                 FaultKind.OTHER_GRID,
             )
 
@@ -170,6 +243,8 @@ def _index_bounds(
     middle[whole], half[whole] = (shape - 1) / 2, shape / 2
     middle[flat, 2] = np.clip(np.nan_to_num(rows.slice[flat]), -_FAR, _FAR)
     half[flat, 2] = 0
+    if rows.mirrored is not None:
+        middle = np.where(rows.mirrored, shape - 1 - middle, middle)
     return middle - half, middle + half
 
 

@@ -31,6 +31,7 @@ from roicrop.volumes.source import MissingVolumeError, Source
 from roicrop.volumes.volume import Header
 
 if TYPE_CHECKING:
+    from roicrop.planning.drawn_on import DrawnOnVolume
     from roicrop.regions.mask_finder import MaskFinder
     from roicrop.regions.mask_labels import MaskLabels, MaskNumbering
 
@@ -45,6 +46,7 @@ class Plan:
     warnings: list[str]
     regions: BoxRegions
     masks: "MaskFinder | None" = None  # for `--mask PATH`
+    drawn_on: "dict[Source, DrawnOnVolume]" = field(default_factory=dict)  # by the volume to cut
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
     @property
@@ -123,7 +125,14 @@ class Plan:
                 yield self._partner(group, MASK)
 
     def header_of(self, group: Group) -> Header:
-        return self.catalogs[MAIN].open(group.source).header
+        """Raises unless the group's boxes can be placed, which may take `--drawn-on` too."""
+        header = self.catalogs[MAIN].open(group.source).header
+        self.drawn_on_header(group)
+        return header
+
+    def drawn_on_header(self, group: Group) -> Header | None:
+        other = self.drawn_on.get(group.source)
+        return other.header if other else None
 
     def headers_of(self, groups: list[Group]) -> dict[Group, Header]:
         """Return the headers of those of the volumes that can be opened."""

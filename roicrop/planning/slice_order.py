@@ -26,11 +26,14 @@ def slices_by_uid(rows: BoxTable, header: Header) -> Ints:
 
     # A slice column beside the UID may count in any way, but must mean the same image.
     given = ~np.isnan(rows.slice)
+    slices = rows.slice
+    if rows.mirrored is not None:
+        slices = np.where(rows.mirrored[:, 2], header.grid.shape[2] - 1 - slices, slices)
     ranks = found if header.instance_order is None else np.argsort(header.instance_order)[found]
-    for row in np.flatnonzero((found >= 0) & (rows.slice != found) & given).tolist():
+    for row in np.flatnonzero((found >= 0) & (slices != found) & given).tolist():
         numbers = header.instance_numbers[found[row]] if header.instance_numbers else ()
         written = rows.slice[row] + int(rows.one_based)
-        if rows.slice[row] != ranks[row] and written not in numbers:
+        if slices[row] != ranks[row] and written not in numbers:
             rows.fail(
                 row,
                 f"Its slice, {written:g}, is not the image that its SOPInstanceUID names. "

@@ -4,8 +4,7 @@ import numpy as np
 
 from roicrop.boxes.box_table import BoxTable, Shape, Space
 from roicrop.geometry.arrays import Ints
-from roicrop.geometry.grid import Grid, slice_index, transform
-from roicrop.planning.frames import TIE
+from roicrop.geometry.grid import TIE, Grid, slice_index, transform
 from roicrop.planning.placement import Placed
 
 

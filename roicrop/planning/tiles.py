@@ -7,8 +7,9 @@ import numpy as np
 
 from roicrop.boxes.box_table import BoxTable
 from roicrop.geometry.arrays import Floats, Ints
+from roicrop.geometry.grid import TIE
 from roicrop.options.parsers import Lengths
-from roicrop.planning.frames import TIE, Frames
+from roicrop.planning.frames import Frames
 
 
 class Tiling(NamedTuple):

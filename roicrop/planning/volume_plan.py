@@ -64,10 +64,18 @@ def plan_volume(plan: Plan, group: Group) -> VolumePlan:
         images,
         np.concatenate(row_parts),
         all_patches.take(slice(count)),
-        {text: np.concatenate([part[text] for part in warning_parts]) for text in warning_parts[0]},
+        _joined(warning_parts, row_parts),
         faults,
         code_of_axes(images[0].volume.header.grid.axes),
     )
+
+
+def _joined(warnings: list[dict[str, Bools]], rows: list[Ints]) -> dict[str, Bools]:
+    nowhere = [np.zeros(len(own), bool) for own in rows]
+    return {
+        text: np.concatenate([own.get(text, no) for own, no in zip(warnings, nowhere, strict=True)])
+        for text in dict.fromkeys(text for own in warnings for text in own)
+    }
 
 
 def _plan_rows(

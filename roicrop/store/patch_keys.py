@@ -99,10 +99,10 @@ class PatchKeys:
         cells = np.where(table.flat[group.rows] | self._holds_rows, table.key[group.rows], "")
         by_cell = {cell: f"{files} {_digest(cell)}" if cell else files for cell in set(cells)}
         origins = [by_cell[cell] for cell in cells.tolist()]
-        if table.drawn_on is None:
+        if table.stated_grid is None:
             return origins
         # A row fails where the grid that its file states is not the volume's.
-        grids = table.drawn_on[group.rows].tolist()
+        grids = table.stated_grid[group.rows].tolist()
         by_grid = {grid: f" {_digest(astuple(grid))}" if grid else "" for grid in set(grids)}
         return [origin + by_grid[grid] for origin, grid in zip(origins, grids, strict=True)]
 
@@ -118,6 +118,8 @@ class PatchKeys:
         if group not in self._digests:
             try:
                 sources = self._plan.sources_of(group)
+                if drawn_on := self._plan.drawn_on.get(group.source):
+                    sources.append(drawn_on.source)
             except VolumeError:
                 sources = []
             if sources and self._plan.options.mask_is_self:

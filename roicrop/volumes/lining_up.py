@@ -14,6 +14,7 @@ LOST_HEADER = (
     "has the image's shape but another geometry, the default for a bare array, so it most likely "
     "lost its header and does not line up; save it with the image's header"
 )
+OTHER_FRAME = "it does not share the volume's frame of reference, so may not line up"
 
 # In voxels. Headers of one grid differ by their rounding.
 _SAME_PLACE = 0.05
@@ -35,6 +36,16 @@ def lost_its_header(other: Header, image: Header) -> bool:
     if other.oriented != image.oriented:
         return image.oriented
     return _is_default(other.grid, image.grid) and not fill_same_space(other.grid, image.grid)
+
+
+def is_bare_copy(other: Grid, image: Grid) -> bool:
+    """Whether `other`, of any shape, has the geometry of a bare array where `image` has its own."""
+    return _is_default(other, image) and not _is_default(image, image)
+
+
+def in_other_frames(one: Header, other: Header) -> bool:
+    frames = {one.frame_of_reference, other.frame_of_reference}
+    return len(frames) == 2 and all(frames)
 
 
 def is_crop_of(part: Grid, whole: Grid) -> bool:

@@ -20,7 +20,9 @@ def _is_coco(file: BoxFile) -> bool:
 
 def _read(file: BoxFile) -> BoxTable:
     expect(file.path, _is_coco(file), "COCO", "the lists images and annotations")
-    return boxes_from_records(file, "COCO", _records(file.path, file.document), "voxel")
+    records = _records(file.path, file.document)
+    # COCO describes a picture, and not how that was taken from a volume.
+    return boxes_from_records(file, "COCO", records, "voxel", takes=("--mirror", "--drawn-on"))
 
 
 def _by_id(path: Path, items: Any) -> dict[str, dict[str, Any]]:
@@ -45,7 +47,7 @@ def _records(path: Path, document: dict[str, Any]) -> Iterator[BoxRecord]:
         image = str(annotation.get("image_id"))
         volume = images.get(image, {}).get("file_name") or f"image_id {image}"
         record = BoxRecord(
-            {"volume": volume, "id": annotation.get("id")}, drawn_on=sizes.get(image)
+            {"volume": volume, "id": annotation.get("id")}, stated_grid=sizes.get(image)
         )
         record.set_numbers(("x1", "y1", "size_x", "size_y"), annotation.get("bbox") or [None] * 4)
         record.cells["category"] = categories.get(str(annotation.get("category_id")), {}).get(

@@ -34,7 +34,8 @@ def _read(file: BoxFile) -> BoxTable:
     stated = {key: _numbers(document.get(key), count) for key, count in _GRID_KEYS.items()}
     shape_kji, spacing, origin, direction = (tuple(values or ()) for values in stated.values())
     grid = StatedGrid(shape_kji[::-1], spacing, origin, direction)
-    table = boxes_from_records(file, "nnDetection", _records(path, document, grid), "voxel")
+    records = _records(path, document, grid)
+    table = boxes_from_records(file, "nnDetection", records, "voxel", takes=("--drawn-on",))
     table.warnings += [
         f"nnDetection's {key} is not {count} numbers, so the volume was not checked against it"
         for key, count in _GRID_KEYS.items()
@@ -69,7 +70,7 @@ def _records(path: Path, document: dict[str, Any], grid: StatedGrid) -> Iterator
     for name, values in others.items():
         expect(path, len(values) == len(boxes), "nnDetection", f"a number as each box's {name}")
     for n, box in enumerate(boxes):
-        record = BoxRecord(drawn_on=grid)
+        record = BoxRecord(stated_grid=grid)
         record.set_numbers(_ORDER, _numbers(box, len(_ORDER)))
         # A box runs from its first index minus 1 to its last plus 1.
         for low in ("x1", "y1", "z1"):

@@ -54,6 +54,7 @@ def boxes_from_cells(cells: Cells, options: BoxOptions, space: str | None = None
     titles = reader.read(layouts)
     _read_spaces(cells, roles, table, options.space, space)
     count_from_zero(table, options)
+    mark_mirrored(table, options.mirror)
     used = {roles[role] for role in reader.used | ({"volume", "id", "space"} & roles.keys())}
 
     lengths = reader.used - {"diameter", "radius"}
@@ -223,6 +224,11 @@ def count_from_zero(table: BoxTable, options: BoxOptions) -> None:
         table.size[corners] += 1
         if not corners.any():
             table.warnings.append("--inclusive-end has no effect: no box is two corners in voxels")
+
+
+def mark_mirrored(table: BoxTable, axes: str | None) -> None:
+    """Only a volume's header says where its far end is, so the numbers stay until then."""
+    table.mirrored = np.tile([axis in axes for axis in "xyz"], (len(table), 1)) if axes else None
 
 
 def _carried(cells: Cells, used: set[int]) -> dict[str, Texts]:

@@ -75,6 +75,7 @@ def _blank(rows: BoxTable, boxes: Placed, space: Space) -> tuple[BoxTable, Bools
     new.fault[:], new.space[:], new.order_unstated[:] = "", space, True
     # The new numbers stand alone: they count from 0, and no UID names their slice.
     new.one_based, new.inclusive_end, new.volume = False, False, blank_texts(len(rows))
+    new.count_own_voxels(np.arange(len(rows)))
     new.axes = np.zeros((len(rows), 3, 3))
     sizeless = (rows.shape == Shape.POINT) & ~boxes.edges_mm[:, :, 0].any(axis=1)
     return new, sizeless | (rows.shape == Shape.SPHERE)

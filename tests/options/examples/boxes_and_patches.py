@@ -16,6 +16,8 @@ CHANGING = {
     "columns": ("x1=score", {}),
     "one_based": (True, {}),
     "inclusive_end": (True, {}),
+    "mirror": ("y", {}),
+    "drawn_on": ("oblique.nii", {"drawn_on": "labels.nii"}),
     "where": ("score>1", {}),
     "preset": ("table", {"boxes": "luna.csv"}),
     "encoding": ("cp1251", {"boxes": "cyrillic.csv"}),

@@ -1,0 +1,72 @@
+"""`--drawn-on`: the other volume in whose voxels a volume's boxes are given."""
+
+import threading
+from functools import cache, cached_property
+
+import numpy as np
+
+from roicrop.boxes.box_table import BoxTable, Space
+from roicrop.errors import VolumeError
+from roicrop.options.inputs import InMemory
+from roicrop.planning.matching import MissingPartnerError
+from roicrop.volumes.discovery.catalog import Catalog
+from roicrop.volumes.source import MissingVolumeError, Source
+from roicrop.volumes.volume import Header
+
+# Catalogs are searched by one thread at a time.
+_PAIRING = threading.Lock()
+
+
+class DrawnOnVolume:
+    """It is found and opened on first use, so that a shard reads only its own volumes' headers.
+
+    `source` and `header` raise a VolumeError, which fails the boxes of one volume.
+    """
+
+    def __init__(self, volume: Source, reference: str, others: Catalog, volumes: Catalog) -> None:
+        self._volume, self._reference = volume, reference
+        self._others, self._volumes = others, volumes
+
+    @cached_property
+    def source(self) -> Source:
+        try:
+            with _PAIRING:
+                return self._others.partner(self._volume, self._reference, self._volumes)
+        except VolumeError as error:
+            raise _naming_the_option(error) from error
+
+    @cached_property
+    def header(self) -> Header:
+        source = self.source
+        try:
+            return self._others.open(source).header
+        except VolumeError as error:
+            raise _naming_the_option(error) from error
+
+
+def _naming_the_option(error: VolumeError) -> VolumeError:
+    kind = MissingPartnerError if isinstance(error, MissingVolumeError) else VolumeError
+    return kind(f"--drawn-on: {error.message}", error.hint)
+
+
+def attach_drawn_on(
+    table: BoxTable, path: str | InMemory, volumes: Catalog
+) -> dict[Source, DrawnOnVolume]:
+    """Give each row that counts voxels or slices its volume under `path`, and return those."""
+    others = Catalog(path, volumes.workers, cache=volumes.cache, out=volumes.out)
+    found: dict[Source, DrawnOnVolume] = {}
+
+    @cache
+    def volume_for(reference: str, paired: bool) -> DrawnOnVolume | None:
+        try:
+            volume = volumes.resolve(reference, paired=paired)
+        except VolumeError:  # matching fails or skips its rows
+            return None
+        return found.setdefault(volume, DrawnOnVolume(volume, reference, others, volumes))
+
+    counts = np.isin(table.space, (Space.VOXEL, Space.NORMALIZED)) | table.flat
+    table.drawn_on = np.full(len(table), None)
+    table.drawn_on[counts] = list(
+        map(volume_for, table.volume[counts].tolist(), table.paired[counts].tolist())
+    )
+    return found
