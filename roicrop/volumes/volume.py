@@ -11,6 +11,7 @@ from roicrop.geometry.arrays import Floats, Ints
 from roicrop.geometry.grid import Grid
 from roicrop.kernels.batch import STORED_TYPES, Slab
 
+BUILT_IN = "built-in"
 NOT_ORIENTED = (
     "the file states no orientation, so its patches' positions mean nothing in the patient"
 )
@@ -59,6 +60,8 @@ class Header:
     revision: int = 0
     # Of its real values, in words for people, where the file states it.
     unit: str | None = None
+    # Which code reads it, with the reason if that is not our own, in words for people.
+    reader: str = BUILT_IN
 
 
 class Volume(Protocol):

@@ -12,6 +12,7 @@ import sys
 import nibabel as nib
 import numpy as np
 import pytest
+import SimpleITK as sitk
 from numpy.testing import assert_allclose, assert_array_equal
 
 import roicrop
@@ -41,7 +42,7 @@ UNUSED = {
     *("roicrop.planning.negatives", "roicrop.volumes.memory", "roicrop.kernels.gpu.driver"),
     *SLOW_TO_IMPORT,
 }
-DICOM_READERS = "roicrop.volumes.formats.dicom"
+DICOM_READERS, ITK_READERS = "roicrop.volumes.formats.dicom", "roicrop.volumes.formats.itk"
 
 
 @pytest.mark.parametrize("command", app.registered_commands, ids=lambda c: c.callback.__name__)
@@ -64,11 +65,16 @@ def test_version():
     ("arguments", "absent"),
     [
         (["crop", "--help"], {"numpy", *SLOW_TO_IMPORT}),
-        (["crop", CT, BOXES, "-o", "out", "-j", "2", "--where", "id!=x"], {DICOM_READERS, *UNUSED}),
+        (
+            ["crop", CT, BOXES, "-o", "out", "-j", "2", "--where", "id!=x"],
+            {DICOM_READERS, ITK_READERS, *UNUSED},
+        ),
+        (["crop", "ct.mhd", BOXES, "-o", "out"], {DICOM_READERS, *UNUSED}),
         (["crop", SAMPLE_DATA / "dicom", BOXES, "-o", "out"], UNUSED),
     ],
 )
 def test_only_what_a_run_needs_is_imported(tmp_path, arguments, absent):
+    sitk.WriteImage(sitk.ReadImage(CT), tmp_path / "ct.mhd")
     # Where there is a GPU, `auto` rightly imports the code that weighs it up.
     arguments = [*arguments, "--device", "cpu"]
     done = run_process(*arguments, cwd=tmp_path, env=os.environ | {"PYTHONVERBOSE": "1"})

@@ -5,8 +5,10 @@ import re
 from dataclasses import dataclass
 from enum import Enum, auto
 from pathlib import Path
+from typing import NamedTuple
 
 from roicrop.errors import VolumeError
+from roicrop.geometry.arrays import Floats
 from roicrop.volumes.formats.first_bytes import describe_content
 from roicrop.volumes.formats.nrrd_segments import Segment
 
@@ -14,6 +16,23 @@ _MAX_HEADER_BYTES = 1 << 24
 _NUMBERED_NAME = re.compile(r"(.*?)%\d*d(\S*)")
 
 MM_PER_UNIT = {"": 1.0, "mm": 1.0, "cm": 10.0, "m": 1e3, "um": 1e-3, "µm": 1e-3, "micron": 1e-3}
+
+# Patterns for an ordinary size, and for a number that no program could read in another way.
+COUNT = r"[1-9][0-9]{0,8}"
+NUMBER = r"-?(?:[0-9]{1,30}(?:\.[0-9]{0,40})?|\.[0-9]{1,40})(?:[eE][-+]?0?[0-9]{1,2})?"
+
+
+class UnusualHeaderError(Exception):
+    """A header that is left to SimpleITK. The message says why, as a clause."""
+
+
+class Information(NamedTuple):
+    """What a header says of its image, apart from how the voxels are stored."""
+
+    sides: list[int]
+    components: int  # of a voxel
+    type_code: str  # NumPy's
+    voxel_to_world: Floats  # in LPS, and in the file's own unit
 
 
 class ChannelAxis(Enum):
@@ -48,11 +67,21 @@ class Storage:
 
 
 def header_lines(path: Path, last: re.Pattern[bytes]) -> tuple[list[str], int]:
-    """Return the lines up to the one that `last` matches, and the byte after it."""
+    """Return the lines up to the one that `last` matches, stripped, and the byte after it."""
+    lines, end = _read_lines(path, last)
+    return [line.strip() for line in lines], end
+
+
+def raw_header_lines(path: Path, last: re.Pattern[bytes]) -> list[str]:
+    """Return the same lines with their spaces and line ends."""
+    return _read_lines(path, last)[0]
+
+
+def _read_lines(path: Path, last: re.Pattern[bytes]) -> tuple[list[str], int]:
     lines = []
     with path.open("rb") as file:
         while file.tell() < _MAX_HEADER_BYTES and (line := file.readline(_MAX_HEADER_BYTES)):
-            lines.append(line.decode(errors="surrogateescape").strip())
+            lines.append(line.decode(errors="surrogateescape"))
             if last.match(line):
                 break
         return lines, file.tell()

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from roicrop.geometry.arrays import Floats
+from roicrop.volumes.formats.itk_headers import Information
 
 if TYPE_CHECKING:
     from SimpleITK import ImageFileReader
@@ -33,8 +34,7 @@ def _without_source_lines(error: RuntimeError) -> ValueError:
     return ValueError(re.sub(r"^.*(ERROR:|\(0x[0-9a-f]+\):|\[nrrd\] \w+:)\s*", "", last))
 
 
-def read_information(path: Path, image_io: str) -> tuple[list[int], int, str, Floats]:
-    """Return the sides, the components of a voxel, their type, and the map from voxels to LPS."""
+def read_information(path: Path, image_io: str) -> Information:
     import SimpleITK as sitk
 
     reader = _reader(path, image_io)
@@ -44,7 +44,7 @@ def read_information(path: Path, image_io: str) -> tuple[list[int], int, str, Fl
         raise _without_source_lines(error) from error
     affine = voxel_to_world_of(reader)
     dtype = sitk.GetArrayViewFromImage(sitk.Image([1, 1], reader.GetPixelID())).dtype
-    return list(reader.GetSize()), reader.GetNumberOfComponents(), dtype.str, affine
+    return Information(list(reader.GetSize()), reader.GetNumberOfComponents(), dtype.str, affine)
 
 
 def voxel_to_world_of(image: Any) -> Floats:

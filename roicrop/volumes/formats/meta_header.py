@@ -18,11 +18,11 @@ from roicrop.volumes.formats.itk_headers import (
 
 _DATA_KEY = "ElementDataFile"
 # The line that names the data ends the header, unless a list of files follows it.
-_LAST_LINE = re.compile(rb"\s*ElementDataFile\s*[=:](?![=:\s]*LIST)")
+LAST_LINE = re.compile(rb"\s*ElementDataFile\s*[=:](?![=:\s]*LIST)")
 # A key ends at "=" or ":", and its value starts after any run of these.
 _FIELD = re.compile(r"([^=:]*?)\s*[=:][=:\s]*(.*)", re.DOTALL)
 
-# The fields that SimpleITK reads for us, with the values that mean the same as no field.
+# The fields that give the geometry, with the values that mean the same as no field.
 _DEFAULTS = {
     **dict.fromkeys(("Offset", "Position", "Origin"), r"[-0.\s]*"),
     **dict.fromkeys(("ElementSpacing", "ElementSize", "ElementNumberOfChannels"), r"(1\.?0*\b ?)*"),
@@ -33,7 +33,7 @@ MODALITIES = {"MET_MOD_CT": "CT", "MET_MOD_MR": "MR"}
 
 
 def meta_storage(path: Path) -> Storage:
-    lines, end = header_lines(path, _LAST_LINE)
+    lines, end = header_lines(path, LAST_LINE)
     fields: dict[str, str] = {}
     for number, line in enumerate(lines, 1):
         if field := _FIELD.fullmatch(line):

@@ -16,6 +16,8 @@ from roicrop.volumes.formats.itk_headers import (
 )
 from roicrop.volumes.formats.nrrd_segments import segments_in
 
+LAST_LINE = re.compile(rb"\r?\n")
+
 # ITK turns these spaces into LPS, and passes any other through as if it were LPS.
 _PATIENT_SPACES = {
     *("ras", "rightanteriorsuperior"),
@@ -27,7 +29,7 @@ _GRID_KINDS = ("domain", "space", "time", "???", "none")
 
 
 def nrrd_storage(path: Path) -> Storage:
-    lines, end = header_lines(path, re.compile(rb"\r?\n"))
+    lines, end = header_lines(path, LAST_LINE)
     if not lines or not lines[0].startswith("NRRD"):
         raise mislabelled(path, "NRRD")
     # A line may also end with a lone carriage return. `end` is then not where the header ends.

@@ -1,13 +1,11 @@
 """The table of formats that hold a volume in a file. For DICOM, see the folder `dicom`."""
 
 from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from roicrop.volumes.formats.itk import open_meta, open_nrrd
-from roicrop.volumes.formats.meta_header import meta_storage
 from roicrop.volumes.formats.nifti import open_nifti, pair_member
-from roicrop.volumes.formats.nrrd_header import nrrd_storage
 from roicrop.volumes.source import ReaderTools
 from roicrop.volumes.volume import Volume
 
@@ -33,20 +31,31 @@ class VolumeFormat(NamedTuple):
     data_files: Callable[[Path], tuple[Path, ...]] = lambda path: ()
 
 
+def _later(module: str, function: str) -> Callable[..., Any]:
+    """Stand for a function of a module in this folder, which is imported when it is called."""
+    name = f"{__package__}.{module}"
+    return lambda *arguments: getattr(import_module(name), function)(*arguments)
+
+
+_open_nrrd, _nrrd_storage = _later("itk", "open_nrrd"), _later("nrrd_header", "nrrd_storage")
+_open_meta, _meta_storage = _later("itk", "open_meta"), _later("meta_header", "meta_storage")
+
 _HDR = Pair(
     (".hdr", ".hdr.gz"),
     lambda path: pair_member(path, ".img"),
     (".img", ".img.gz"),
     lambda path: pair_member(path, ".hdr"),
 )
-_NHDR = Pair((".nhdr",), lambda path: nrrd_storage(path).path)
-_MHD = Pair((".mhd",), lambda path: meta_storage(path).path)
+_NHDR = Pair((".nhdr",), lambda path: _nrrd_storage(path).path)
+_MHD = Pair((".mhd",), lambda path: _meta_storage(path).path)
 
 FORMATS = [
     VolumeFormat("NIfTI", (".nii", ".nii.gz"), open_nifti, _HDR),
-    VolumeFormat("NRRD", (".nrrd",), open_nrrd, _NHDR, lambda path: nrrd_storage(path).data_files),
     VolumeFormat(
-        "MetaImage", (".mha",), open_meta, _MHD, lambda path: meta_storage(path).data_files
+        "NRRD", (".nrrd",), _open_nrrd, _NHDR, lambda path: _nrrd_storage(path).data_files
+    ),
+    VolumeFormat(
+        "MetaImage", (".mha",), _open_meta, _MHD, lambda path: _meta_storage(path).data_files
     ),
 ]
 
