@@ -14,6 +14,8 @@ from roicrop.options.patch_options import Center, Fit
 from roicrop.options.settings import Options
 from roicrop.regions.box_regions import BoxRegions
 
+NEEDLESS_SEED = "--seed has no effect: nothing is drawn at random, and folds do not depend on it"
+
 
 def usable_rows(table: BoxTable) -> Bools:
     usable: Bools = (table.shape != Shape.NONE) & table.kept & (table.fault == "")
@@ -85,7 +87,7 @@ def needless_options(table: BoxTable, options: Options, for_patches: bool) -> It
     if patch.orient == "box" and not (table.shape == Shape.ROTATED).any():
         yield "--orient box has no effect: no box is rotated"
     if more.seed and not (more.varies or more.negatives or patch.center is Center.RANDOM):
-        yield "--seed has no effect: nothing is drawn at random, and folds do not depend on it"
+        yield NEEDLESS_SEED
     # Where boxes are written, --slice-order also says how to count their slices.
     if for_patches and patch.slice_order and not table.order_unstated.any():
         yield "--slice-order has no effect: it is for the voxel boxes of a plain table"

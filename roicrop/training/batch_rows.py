@@ -13,7 +13,7 @@ from roicrop.planning.patches import patches_of
 from roicrop.planning.sampling import plan_sampling
 from roicrop.store.manifest import PLACEMENT
 from roicrop.store.manifest_rows import ManifestRows, placement_cells
-from roicrop.training.boxes import Boxes, own_id
+from roicrop.training.boxes import Boxes
 
 Columns = dict[str, list[str]]
 
@@ -56,7 +56,6 @@ class RowMaker:
         rows = self._boxes.rows[boxes]
         columns: dict[str, Any] = {name: [""] * len(rows) for name in self._manifest.columns}
         columns |= {name: own.tolist() for name, own in self._manifest.box_columns(rows).items()}
-        columns["id"] = [own_id(self._boxes.plan, row) for row in rows.tolist()]
         columns["status"] = ["ok"] * len(rows)
         columns |= dict.fromkeys(PLACEMENT)
         return Rows(columns, partial(self._placement, boxes, frames, fills))

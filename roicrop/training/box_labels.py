@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from roicrop.boxes.box_table import Texts, blank_texts
+from roicrop.boxes.box_table import Texts
 from roicrop.boxes.tabular.cells import Cells
 from roicrop.geometry.arrays import Bools, Ints
 from roicrop.planning.plan import Plan
@@ -41,14 +41,19 @@ def label_boxes(
 
     # The classes are taken before `where`, so that the parts of one table agree on them.
     if plan.options.reading.where:
-        filtered, blank = plan.matches.filtered_cells, blank_texts(plan.matches.filtered)
-        columns = {k: np.concatenate([own, filtered.get(k, blank)]) for k, own in columns.items()}
+        columns = {name: _with_filtered(plan, name, own) for name, own in columns.items()}
     cells = _cells(plan, columns)
     kinds = np.zeros(count, np.int64)
     if balance is not None:
         kinds = np.unique(column_of(cells, balance, "balance").values, return_inverse=True)[1]
     column = None if label is None else column_of(cells, label, "label")
     return BoxLabels(wanted, kinds[:count], column, warnings)
+
+
+def _with_filtered(plan: Plan, name: str, own: Texts) -> Texts:
+    """Filtered rows lack the columns that the plan adds, and must bring no class of their own."""
+    filtered = plan.matches.filtered_cells.get(name, np.resize(own, plan.matches.filtered))
+    return np.concatenate([own, filtered])
 
 
 def _cells(plan: Plan, columns: dict[str, Texts]) -> Cells:

@@ -25,6 +25,8 @@ from roicrop.planning.volume_plan import VolumePlan, plan_volume
 from roicrop.regions.region import Voxels
 from roicrop.runtime.schedule import Unreadable, each
 
+_FIRST_COPY = "_c1"
+
 
 @dataclass(frozen=True, eq=False)
 class Boxes:
@@ -100,6 +102,15 @@ class Boxes:
         )
 
 
+def with_boxes_ids(plan: Plan) -> Plan:
+    """The sampler plans the first copy of each box, but calls every copy by the box's own id."""
+    ids = plan.matches.ids.copy()
+    is_copy = np.strings.endswith(ids, _FIRST_COPY)
+    is_copy[plan.settled_rows()] = False  # a row that has failed was never copied
+    ids[is_copy] = [id_.removesuffix(_FIRST_COPY) for id_ in ids[is_copy].tolist()]
+    return replace(plan, matches=replace(plan.matches, ids=ids))
+
+
 def plan_boxes(plan: Plan, wanted: Bools) -> tuple[Boxes | None, list[Outcome]]:
     """Read the headers for the rows marked in `wanted`. Return the good ones, and the failed."""
     failed = [outcome for outcome in plan.settled_outcomes() if wanted[outcome.index]]
@@ -150,18 +161,9 @@ def _require_one_shape(plan: Plan, volumes: list[VolumePlan]) -> None:
                 )
         differs = (volume.patches.size != first.patches.size[0]).any(axis=1)
         if differs.any():
-            rows = first.rows[0], volume.rows[differs.argmax()]
-            one, other = (own_id(plan, row) for row in rows)
+            rows = [first.rows[0], volume.rows[differs.argmax()]]
+            one, other = plan.matches.ids[rows]
             raise OptionError(
                 f"Of {one} and {other}, one is a 2D box, so their patches make no batch.",
                 "Give size=(X, Y), or leave one kind out with where=.",
             )
-
-
-def own_id(plan: Plan, row: int) -> str:
-    """The sampler plans the first copy of each box, and gives all copies the box's id."""
-    id_: str = plan.matches.ids[row]
-    keys = plan.table.draw_key
-    is_copy = keys is not None and keys[row] != 0
-    is_negative = plan.table.negative is not None and plan.table.negative[row]
-    return id_.removesuffix("_c1") if is_copy and not is_negative else id_

@@ -16,13 +16,14 @@ from roicrop.options.inputs import BoxesLike, VolumesLike
 from roicrop.options.parsers import whole_from
 from roicrop.options.settings import CuttingKeywords
 from roicrop.planning.opening import open_plan
+from roicrop.planning.option_checks import NEEDLESS_SEED
 from roicrop.planning.outcomes import Outcome
 from roicrop.planning.plan import Plan
 from roicrop.runtime.faults import Fault
 from roicrop.runtime.schedule import Unreadable
 from roicrop.training.batches import Batches, Draws
 from roicrop.training.box_labels import label_boxes
-from roicrop.training.boxes import Boxes, own_id, plan_boxes
+from roicrop.training.boxes import Boxes, plan_boxes, with_boxes_ids
 from roicrop.training.holding import Holder
 from roicrop.training.passes import choose_boxes, copy_numbers, own_share
 from roicrop.training.sampler_options import sampler_options
@@ -64,12 +65,13 @@ class PatchSampler:
         self._settings, self._passes_begun = settings, 0
         self.failures: list[Notice] = []
         with ExitStack() as opened:
-            self._plan = plan = opened.enter_context(open_plan(for_plan))
+            self._plan = plan = with_boxes_ids(opened.enter_context(open_plan(for_plan)))
             labels = label_boxes(plan, settings.later_where, label, balance)
             self.classes = labels.classes
             found, failed = plan_boxes(plan, labels.wanted)
             for message in [*labels.warnings, *_warnings_of(plan, found)]:
-                warnings.warn(message, stacklevel=2)
+                if message != NEEDLESS_SEED or not (settings.shuffle or balance):
+                    warnings.warn(message, stacklevel=2)
             self._fail(failed)
             if found is None:
                 raise self._nothing_left()
@@ -139,11 +141,9 @@ class PatchSampler:
             self._fail([Outcome(row, "failed", Fault(str(error))) for row in rows.tolist()])
 
     def _fail(self, outcomes: list[Outcome]) -> None:
-        table = self._plan.table
+        table, ids = self._plan.table, self._plan.matches.ids
         notices = [
-            Notice(
-                fault.message, 1, own_id(self._plan, n), table.file[n], int(table.row[n]) or None
-            )
+            Notice(fault.message, 1, ids[n], table.file[n], int(table.row[n]) or None)
             for n, fault in ((outcome.index, outcome.fault) for outcome in outcomes)
             if fault
         ]

@@ -248,3 +248,28 @@ def test_the_example_learns_to_tell_nodules_from_negatives(monkeypatch, capsys):
         str(Path(__file__).parents[2] / "examples/train_on_nodules.py"), run_name="__main__"
     )
     assert float(capsys.readouterr().out.splitlines()[-1].split()[2].rstrip("%")) >= 95
+
+
+def test_warnings_errors_and_classes_call_a_box_by_its_own_id(volume):
+    rows = [corners(0, 0, 0, 9, 9, 9, id="a b", n=""), corners(1, 0, 0, 9, 9, 9, id="c_c1", n=1)]
+    rows.append(corners("nan", 0, 0, 9, 9, 9, id="d_c1", n=2))
+    with pytest.warns(UserWarning, match="such as a_b: its id|failed.* d_c1: ") as caught:
+        assert roicrop.PatchSampler(volume, rows, size=2, label="id").classes[:2] == ["a_b", "c_c1"]
+    assert len(caught) == 2
+    with pytest.raises(roicrop.OptionError, match=": e has no number"):
+        roicrop.PatchSampler(volume, [rows[1], rows[0] | {"id": "e"}], size=2, label="n")
+
+
+@pytest.mark.parametrize(
+    ("options", "warns"),
+    [({}, False), ({"shuffle": False, "balance": "class"}, False), ({"shuffle": False}, True)],
+)
+def test_a_seed_is_needless_only_if_it_orders_nothing(inputs, recwarn, options, warns):
+    roicrop.PatchSampler(*inputs, size=2, seed=3, **options)
+    assert any("--seed has no effect" in str(found.message) for found in recwarn) == warns
+
+
+@pytest.mark.filterwarnings("ignore:.*negatives")
+def test_filtered_rows_add_no_class_to_a_column_that_the_plan_adds(inputs):
+    options = {"size": 2, "spacing": 1, "negatives": 1, "label": "roicrop_kind"}
+    assert roicrop.PatchSampler(*inputs, where="class=1", **options).classes == ["box", "negative"]
