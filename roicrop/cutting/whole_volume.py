@@ -168,9 +168,9 @@ def _under_labels(
     (mask,) = (one for one in plan.images if one.options.name == MASK)
     spans = plan_sampling(patches, mask.volume.header.grid, Interp.NEAREST, None).spans
     nearest = replace(mask.options, interp=Interp.NEAREST)
-    cutter = MaskCutter(
-        replace(mask, options=nearest, spans=merged_spans(spans)), options, CpuBackend()
-    )
+    # Under `--mask self`, all the volume's regions count, so that its patches share one scale.
+    mask = replace(mask, options=nearest, spans=merged_spans(spans), own_regions=None)
+    cutter = MaskCutter(mask, options, CpuBackend())
     for n in range(len(slices)):
         ((_, labels, _),) = cutter.cut(plan.rows[:1], patches.take(slice(n, n + 1)), 1)
         yield np.packbits(labels.any(axis=0))

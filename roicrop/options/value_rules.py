@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from roicrop.errors import OptionError
-from roicrop.options.image_options import MAIN, MASK, ImageOptions, Stats, StatsOf
+from roicrop.options.image_options import MAIN, MASK, ImageOptions, StatsOf
 from roicrop.options.parsers import either
 from roicrop.options.settings import Options
 from roicrop.options.value_parsers import Normalize
@@ -59,14 +59,6 @@ def refuse_contradictions(options: Options) -> None:
         if is_given and len(images) == len(options.images):
             raise OptionError(f"{words} needs a mask.", "Add --mask PATH.")
 
-    if options.mask_is_self and any(
-        (image.stats, image.stats_of) == (Stats.VOLUME, StatsOf.MASK) for image in images
-    ):
-        raise OptionError(
-            "--stats volume with --stats-of mask needs one mask for the volume, and --mask self "
-            "gives each box its own.",
-            "Give the regions as --mask PATH, or leave out --stats volume.",
-        )
     if options.stack and len(types := sorted({image.dtype for image in images})) > 1:
         raise OptionError(
             f"--stack makes one patch, and --dtype gives its channels {' and '.join(types)}.",

@@ -118,6 +118,24 @@ def test_a_mask_on_another_grid_counts_the_voxels_whose_centres_it_covers(tmp_pa
     assert_allclose(found.array, (plain - under.mean()) / under.std(), atol=1e-5)
 
 
+def test_with_mask_self_the_volume_counts_under_all_the_chosen_regions(volume, tmp_path):
+    labels = np.zeros(noise().shape, np.uint8)
+    labels[2:6, 3:5, 1:4], labels[9:12, 8:15, 6:8], labels[15:20, 2:6, 9:13] = 1, 2, 3
+    regions = write_nifti(tmp_path / "m.nii", labels)
+    options = {"labels": "1,3", "mask": "self", "size": 6, "spacing": "native"}
+    scaling = {"normalize": "zscore", "stats": "volume", "stats_of": "mask"}
+    under = noise()[labels % 2 == 1]
+    (batch,) = roicrop.PatchSampler(
+        volume, regions, batch_size=2, shuffle=False, **options, **scaling
+    )
+    plain, found = (patches(volume, regions, **options, **more) for more in ({}, scaling))
+    for n in range(2):
+        expected = (plain[n].array - under.mean()) / under.std()
+        assert_allclose(found[n].array, expected, atol=1e-5)
+        assert_allclose(batch["patch"][n, 0], expected, atol=1e-5)
+        assert found[n].mask.sum() == (labels == 2 * n + 1).sum()
+
+
 @pytest.mark.parametrize("stats", ["patch", "volume"])
 def test_with_no_voxel_to_count_the_patch_is_blank_and_says_so(cut, volume, tmp_path, stats):
     options = {"mask": write_nifti(tmp_path / "m.nii", LABELS * 0), "stats_of": "mask"}

@@ -52,7 +52,6 @@ def test_defaults_that_are_spelled_out_change_nothing():
         ("--stats a=volume --with a=a --normalize zscore", "--stats has no effect on a"),
         ("--stats-of nonzero --clip soft --normalize minmax", "--stats-of has no effect"),
         ("--stats-of mask --normalize zscore", "--stats-of mask needs a mask"),
-        ("--foreground 0 --mask self --stats-of mask --stats volume --clip 1%,9%", "its own"),
         ("--format nnunet", "--format nnunet needs a mask"),
         ("--skip-empty", "--skip-empty needs a mask"),
         ("--stack --with a=a --dtype a=int16", "--stack makes one patch"),
