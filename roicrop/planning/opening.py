@@ -104,6 +104,8 @@ def _plan_boxes(
         from roicrop.planning.drawn_on import attach_drawn_on
 
         drawn_on = attach_drawn_on(table, options.reading.drawn_on, catalog)
+    if options.boxes is None:
+        table.warnings += catalog.warnings_without_boxes
     _check_regions(table, options, regions)
     require_regions_for_center(table, options, regions)
     check_options_fit(table, options)

@@ -14,6 +14,7 @@ from roicrop.volumes.buffers import Buffers
 from roicrop.volumes.cache import Cache
 from roicrop.volumes.discovery.channel_files import (
     Case,
+    channels_cut_apart,
     find_cases,
     passed_over_channels,
     unequal_cases,
@@ -128,6 +129,11 @@ class Catalog:
         if self._stack:
             return [*self._archives, *unequal_cases(self._cases)]
         return [*self._archives, *passed_over_channels(self._cases, self._resolved)]
+
+    @property
+    def warnings_without_boxes(self) -> list[str]:
+        """What a run that cuts every volume should hear besides."""
+        return [] if self._stack else channels_cut_apart(self._cases)
 
     def resolve(self, reference: str, *, paired: bool = False) -> Source:
         """Return the one volume that a row's path, name, series UID or patient ID names.

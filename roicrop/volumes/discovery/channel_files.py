@@ -15,6 +15,8 @@ from roicrop.volumes.source import ReaderTools, Source
 from roicrop.volumes.volume import Volume
 
 _NUMBERED = re.compile(r"(.+)_([0-9]{4})")
+# A longer run of numbers is likelier to count subjects.
+_MOST_LIKELY_CHANNELS = 8
 
 
 class Case(NamedTuple):
@@ -108,6 +110,17 @@ def unequal_cases(cases: dict[Path, Case]) -> list[str]:
         f"the cases differ in their number of channels: that of {odd} has {counts[odd]}, "
         f"and others have {usual}"
     ]
+
+
+def channels_cut_apart(cases: dict[Path, Case]) -> list[str]:
+    """Warn where every file is cut as a volume, and some look like the channels of one case."""
+    for first, *others in (case.files for case in cases.values()):
+        if _number(first) == 0 and 0 < len(others) < _MOST_LIKELY_CHANNELS:
+            return [
+                f"{first} and {others[0].name} are cut as separate volumes; if they are the "
+                "channels of one case, add --stack to cut them together"
+            ]
+    return []
 
 
 def passed_over_channels(cases: dict[Path, Case], used: set[Source]) -> list[str]:

@@ -127,6 +127,22 @@ def test_a_run_without_the_option_cuts_the_first_channel_and_says_so(cut, tmp_pa
     assert "c_0001.nii, are passed over; add --stack" in done.stderr
 
 
+@pytest.mark.parametrize(
+    ("files", "flags", "hints"),
+    [
+        (2, [], True),
+        (2, ["--foreground", 0], True),
+        (2, ["--stack"], False),
+        (1, [], False),
+        (9, [], False),
+    ],
+)
+def test_without_boxes_channels_that_are_cut_apart_get_a_hint(tmp_path, files, flags, hints):
+    folder = write(tmp_path / "in", *[f"c_{n:04d}" for n in range(files)])
+    done = run("crop", folder, "-o", tmp_path / "out", "--size", 2, *flags)
+    assert (done.exit_code, "add --stack" in done.stderr) == (0, hints)
+
+
 @pytest.mark.parametrize("flags", [[], ["--json"]])
 def test_info_lists_cases_and_warns_of_archives(tmp_path, flags):
     (write(tmp_path, "c_0000", "c_0001") / "more.zip").touch()
