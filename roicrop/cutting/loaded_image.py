@@ -33,12 +33,18 @@ class LoadedImage:
     stored_type: np.dtype[Any]
     # They differ where a CT is stacked with other scans. `fill` is the first's.
     channel_fills: tuple[float | None, ...] = ()
+    # (slabs, 2): the rows that each slab holds, where those are not all.
+    rows: Ints | None = None
 
     def sample(
         self, patches: Patches, sampling: Sampling, threads: int
     ) -> Iterator[tuple[int, NDArray[np.float32]]]:
         """Yield each patch's number and its values, [channel, z, y, x], in any order."""
         slabs = np.searchsorted(self.first_slices, sampling.spans[:, 0], side="right") - 1
+        if self.rows is not None:
+            held, needed = self.rows[slabs], sampling.rows
+            if (needed[:, 0] < held[:, 0]).any() or (needed[:, 1] > held[:, 1]).any():
+                raise ValueError("a box reads rows that the slab does not hold")
         alike = defaultdict(list)
         for n, (slab, size) in enumerate(zip(slabs.tolist(), patches.size.tolist(), strict=True)):
             alike[slab, tuple(size)].append(n)
@@ -56,7 +62,11 @@ class LoadedImage:
 
 
 def load_image(image: Image, backend: Backend, verify: bool, *, stack: bool = False) -> LoadedImage:
-    slabs, fills = read_image(image, verify, stack=stack)
+    spans = _spans_to_read(image)
+    rows = [_rows_to_read(image, span) for span in spans]
+    with reading(image):
+        slabs = image.read(spans, verify=verify, rows=rows)
+    fills = _fills(image, slabs[0], stack)
     return LoadedImage(
         image,
         np.array([slab.first_slice for slab in slabs]),
@@ -64,27 +74,46 @@ def load_image(image: Image, backend: Backend, verify: bool, *, stack: bool = Fa
         fills[0],
         slabs[0].voxels_czyx.dtype,
         tuple(fills),
+        np.array([[band.start, band.stop] for band in rows]),
     )
 
 
 def read_image(image: Image, verify: bool, *, stack: bool) -> tuple[list[Slab], list[float | None]]:
-    """Return the slabs of its spans, and each channel's fill.
+    """Return the whole slices of its spans, and each channel's fill."""
+    slabs = read_slabs(image, _spans_to_read(image), verify)
+    return slabs, _fills(image, slabs[0], stack)
 
-    With `stack`, the channels may be different scans, so each is judged by itself.
-    """
-    options, header, spans = image.options, image.volume.header, image.spans
-    # The first slice tells whether this is CT, which matters only if a patch needs filling.
-    probes = options.fill is None and header.modality is None and image.reaches_outside
-    if probes:
-        spans = merged_spans(np.array([[0, 1], *([span.start, span.stop] for span in spans)]))
-    slabs = read_slabs(image, spans, verify)
+
+def _probes(image: Image) -> bool:
+    """The first slice tells whether this is CT, which matters only if a patch needs filling."""
+    is_known = image.options.fill is not None or image.volume.header.modality is not None
+    return image.reaches_outside and not is_known
+
+
+def _spans_to_read(image: Image) -> list[range]:
+    if not _probes(image):
+        return image.spans
+    return merged_spans(np.array([[0, 1], *([span.start, span.stop] for span in image.spans)]))
+
+
+def _rows_to_read(image: Image, span: range) -> range:
+    if image.rows_by_slice is None or (span.start == 0 and _probes(image)):
+        return range(image.volume.header.grid.shape[1])
+    rows = image.rows_by_slice[span.start : span.stop]
+    return range(rows[:, 0].min(), rows[:, 1].max())
+
+
+def _fills(image: Image, first: Slab, stack: bool) -> list[float | None]:
+    """With `stack`, the channels may be different scans, so each is judged by itself."""
+    options, probes = image.options, _probes(image)
     fill = None if options.fill == "edge" else options.fill
     if options.fill is None:
-        fill = AIR_HU if header.modality == "CT" or (probes and looks_like_ct(slabs[0])) else 0.0
+        is_ct = image.volume.header.modality == "CT" or (probes and looks_like_ct(first))
+        fill = AIR_HU if is_ct else 0.0
     channels = range(len(image.channels))
     if probes and stack:
-        return slabs, [AIR_HU if looks_like_ct(slabs[0], n) else 0.0 for n in channels]
-    return slabs, [fill] * len(channels)
+        return [AIR_HU if looks_like_ct(first, n) else 0.0 for n in channels]
+    return [fill] * len(channels)
 
 
 def read_slabs(image: Image, spans: list[range], verify: bool) -> list[Slab]:

@@ -10,13 +10,16 @@ import numpy as np
 
 from roicrop.boxes.box_table import BoxTable
 from roicrop.errors import VolumeError, reason
-from roicrop.geometry.arrays import Bools, Floats
+from roicrop.geometry.arrays import Bools, Floats, Ints
 from roicrop.kernels.batch import Slab
 from roicrop.options.image_options import MAIN, MASK, ImageOptions
 from roicrop.planning.channels import chosen_channels
 from roicrop.planning.matching import Group
 from roicrop.planning.plan import Plan
+from roicrop.planning.sampling import merged_spans
 from roicrop.regions.scan import Scan
+from roicrop.volumes.formats.block import BlockVolume
+from roicrop.volumes.formats.row_bands import Band
 from roicrop.volumes.labels import as_labels
 from roicrop.volumes.lining_up import (
     LOST_HEADER,
@@ -43,6 +46,8 @@ class Image:
     volume: Volume
     channels: range
     spans: list[range] = field(default_factory=list)
+    # (depth, 2): the rows that the patches which start at each slice read. None stands for all.
+    rows_by_slice: Ints | None = None
     reaches_outside: bool = False
     # For `--mask self`: loads the regions that the patches are cut from, by their rows in the
     # table. `volume` is then all of them together.
@@ -59,15 +64,42 @@ class Image:
         slices = sum(map(len, self.spans)) * len(self.channels)
         return slices * math.prod(header.grid.shape[:2]) * header.stored_type.itemsize
 
-    def read(self, spans: list[range], *, verify: bool) -> list[Slab]:
-        """Return these runs of slices; a mask's as whole-numbered labels."""
+    def add_patches(self, spans: Ints, rows: Ints) -> None:
+        """Note the slices and the rows that some more patches read. Both are (N, 2)."""
+        known = np.array([[span.start, span.stop] for span in self.spans], np.int64).reshape(-1, 2)
+        self.spans = merged_spans(np.vstack([known, spans]))
+        if self.rows_by_slice is None:
+            _, height, depth = self.volume.header.grid.shape
+            self.rows_by_slice = np.full((depth, 2), (height, 0))
+        np.minimum.at(self.rows_by_slice[:, 0], spans[:, 0], rows[:, 0])
+        np.maximum.at(self.rows_by_slice[:, 1], spans[:, 0], rows[:, 1])
+
+    def read(
+        self, spans: list[range], *, verify: bool, rows: list[range] | None = None
+    ) -> list[Slab]:
+        """Return these runs of slices; a mask's as whole-numbered labels.
+
+        With `rows` for each span, its slab's other rows may hold anything.
+        """
+        volume = self.volume
         try:
-            slabs = self.volume.read(spans, self.channels, verify=verify)
+            if rows and isinstance(volume, BlockVolume) and self._bands_serve(volume):
+                slabs = volume.read_bands(
+                    list(map(Band, spans, rows)), self.channels, verify=verify
+                )
+            else:
+                slabs = volume.read(spans, self.channels, verify=verify)
         except OSError as error:
             raise VolumeError(f"{self.source} cannot be read: {reason(error)}.") from error
         if self.options.name == MASK:
             return [as_labels(self.source, slab, self.volume) for slab in slabs]
         return slabs
+
+    def _bands_serve(self, volume: BlockVolume) -> bool:
+        """A mask that may hold other values than labels is checked in whole slices."""
+        stored, is_scaled = volume.header.stored_type, (volume.slope, volume.intercept) != (1, 0)
+        only_labels = stored.kind in "iu" and stored.itemsize < 4 and not is_scaled
+        return volume.can_read_bands and (only_labels or self.options.name != MASK)
 
 
 def open_images(plan: Plan, group: Group) -> list[Image]:

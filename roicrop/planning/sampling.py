@@ -13,6 +13,8 @@ from roicrop.planning.patches import Patches
 # Keeps a bin of exactly one voxel at one sample, whatever the rounding.
 _SAMPLE_SLACK = 0.001
 _GAP_STEPS = 1.5
+# Cubic interpolation reads from one row before a sample's to two after. One more is for rounding.
+_ROW_MARGINS = (-2, 4)
 
 # Past these, one patch takes minutes: samples along an axis, and in all for a box at an angle.
 _MAX_SAMPLES_ALONG = 1 << 30
@@ -26,6 +28,7 @@ class Sampling:
     patch_to_voxel: Floats  # (N, 4, 4)
     samples: Ints  # (N, 3)
     spans: Ints  # (N, 2): the first slice read, and the one after the last
+    rows: Ints  # (N, 2): likewise for the rows of those slices, with a few to spare
     inside: Floats  # the share of the patch that lies in the image
     aligned: Bools  # the patch's axes run along the image's
     across_gap: Bools
@@ -78,7 +81,10 @@ def plan_sampling(patches: Patches, grid: Grid, interp: Interp, samples: int | N
         matrices, size, per_voxel, interp=interp, depth=grid.shape[2], slice_positions=positions
     )
     inside = fraction_within(center, edges, *grid.faces)
-    return Sampling(matrices, per_voxel, spans, inside, aligned, across_gap, too_costly)
+    edges_y = center[:, 1:2] + length[:, 1:2] * (-0.5, 0.5)
+    height = grid.shape[1]
+    rows = (edges_y.clip(0, height - 1).astype(np.int64) + _ROW_MARGINS).clip(0, height)
+    return Sampling(matrices, per_voxel, spans, rows, inside, aligned, across_gap, too_costly)
 
 
 def merged_spans(spans: Ints) -> list[range]:

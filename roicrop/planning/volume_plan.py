@@ -15,7 +15,7 @@ from roicrop.planning.matching import Group
 from roicrop.planning.patches import Patches, plan_patches
 from roicrop.planning.placement import Placed, place
 from roicrop.planning.plan import Plan
-from roicrop.planning.sampling import merged_spans, plan_sampling
+from roicrop.planning.sampling import plan_sampling
 from roicrop.runtime.faults import Fault, FaultKind
 
 RESAMPLED = "the volume is sheared or has uneven slices, so its voxels were resampled, not copied"
@@ -110,8 +110,7 @@ def _plan_rows(
     everywhere = np.ones(len(rows), bool)
     for image, sampling in zip(images, samplings, strict=True):
         header = image.volume.header
-        known = np.array([[span.start, span.stop] for span in image.spans], np.int64).reshape(-1, 2)
-        image.spans = merged_spans(np.vstack([known, sampling.spans[ok]]))
+        image.add_patches(sampling.spans[ok], sampling.rows[ok])
         image.reaches_outside |= bool((sampling.inside[ok] < 1).any())
 
         prefix = "" if image is images[0] else f"{image.label}: "

@@ -87,14 +87,19 @@ def checked_grid(
         raise VolumeError(f"{where}: {error}.", "Export the scan again.") from error
 
 
+def needs_converting(stored_type: np.dtype[Any], intercept: float) -> bool:
+    """Whether the kernels cannot read such voxels as they are stored."""
+    # Kernels sum in float32, which rounds a stored value to 24 bits. Adding an intercept after that
+    # could leave little but the rounding error, so wide types with one are rescaled first.
+    return stored_type not in STORED_TYPES or (stored_type.itemsize > 2 and intercept != 0)
+
+
 def make_slab(
     voxels_czyx: NDArray[Any], span: range, grid: Grid, slope: float = 1, intercept: float = 0
 ) -> Slab:
     """Wrap stored voxels for the kernels, converting only what they cannot read in place."""
     native = voxels_czyx.dtype.newbyteorder("=")
-    # Kernels sum in float32, which rounds a stored value to 24 bits. Adding an intercept after that
-    # could leave little but the rounding error, so wide types with one are rescaled here.
-    if native not in STORED_TYPES or (native.itemsize > 2 and intercept != 0):
+    if needs_converting(native, intercept):
         real = np.empty(voxels_czyx.shape, dtype=np.float32)
         with np.errstate(over="ignore", invalid="ignore"):
             for index in np.ndindex(real.shape[:2]):

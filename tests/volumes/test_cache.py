@@ -46,13 +46,13 @@ def cache(tmp_path):
 @pytest.fixture
 def inflated(monkeypatch):
     """The lengths of all the pieces that are inflated."""
-    counts, read = [], inflate.Inflater._read_some
+    counts, read = [], inflate.Inflater._advance
 
     def counting(self, into):
         counts.append(read(self, into))
         return counts[-1]
 
-    monkeypatch.setattr(inflate.Inflater, "_read_some", counting)
+    monkeypatch.setattr(inflate.Inflater, "_advance", counting)
     return counts
 
 

@@ -1,11 +1,11 @@
 """A volume whose voxels lie in one block of a file, plain or compressed."""
 
 import math
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from io import BufferedReader
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +16,11 @@ from roicrop.errors import VolumeError
 from roicrop.kernels.batch import STORED_TYPES, Slab
 from roicrop.volumes.buffers import Buffers
 from roicrop.volumes.formats.file_watch import FileWatch
+from roicrop.volumes.formats.row_bands import Band, room_for
 from roicrop.volumes.gzip.inflate import MAX_RATIO, inflating
 from roicrop.volumes.gzip.planes import Planes
 from roicrop.volumes.source import ReaderTools
-from roicrop.volumes.volume import Header, make_slab
+from roicrop.volumes.volume import Header, make_slab, needs_converting
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +74,32 @@ class BlockVolume:
         ]
 
     @property
+    def can_read_bands(self) -> bool:
+        """Whether `read_bands` serves. `--cache` checks whole slices, and so needs them."""
+        stored = self.header.stored_type
+        is_cached = self.stream_start is not None and self.tools and self.tools.cache
+        return not (self.interleaved or is_cached or needs_converting(stored, self.intercept))
+
+    def read_bands(self, bands: list[Band], channels: range, *, verify: bool) -> list[Slab]:
+        """Like `read`, but each slab holds nothing that means anything outside its band's rows."""
+        grid, stored = self.header.grid, self.header.stored_type
+        width, height, depth = grid.shape
+        parts = room_for(bands, len(channels), (height, width), stored, self._buffers)
+        with self.watch.reading(), self._byte_reader(verify) as read:
+            for place, channel in enumerate(channels):
+                for (slices, rows), part in zip(bands, parts, strict=True):
+                    first = ((channel * depth + slices.start) * height + rows.start) * width
+                    into = part[place, :, rows.start : rows.stop].view(np.uint8).data.cast("B")
+                    # Whole slices lie side by side in the file, and take one read.
+                    step = len(into) if len(rows) == height else len(into) // len(slices)
+                    for n, at in enumerate(range(0, len(into), step)):
+                        read(first * stored.itemsize + n * self._plane_bytes, into[at : at + step])
+        return [
+            make_slab(part, band.slices, grid, self.slope, self.intercept)
+            for part, band in zip(parts, bands, strict=True)
+        ]
+
+    @property
     def can_stream(self) -> bool:
         """Whether `stream` serves: the slices need no rearranging and no converting."""
         stored = self.header.stored_type
@@ -99,26 +126,24 @@ class BlockVolume:
 
         def each_slice() -> Iterator[tuple[int, int, NDArray[Any]]]:
             scratch = np.empty(grid.shape[1::-1], self.header.stored_type)
-            with self.watch.reading(), self._plane_reader(verify) as read:
+            with self.watch.reading(), self._byte_reader(verify) as read:
                 for row, channel in enumerate(channels):
                     for k in range(grid.shape[2]):
                         plane = kept[k][row] if k in kept else scratch
-                        read(channel * grid.shape[2] + k, plane)
+                        read((channel * grid.shape[2] + k) * self._plane_bytes, _bytes_of(plane))
                         yield row, k, plane
 
         return slabs, each_slice()
 
     @contextmanager
-    def _plane_reader(self, verify: bool) -> Iterator[Callable[[int, NDArray[Any]], None]]:
-        """Yield a function that fills an array with a plane. Their numbers must ascend."""
+    def _byte_reader(self, verify: bool) -> Iterator[Callable[[int, memoryview], None]]:
+        """Yield a function that fills memory from some byte of the block on. Reads must ascend."""
         if self.stream_start is None:
-            with self.path.open("rb") as file:
-                yield partial(self._read_plain, file)
+            with self.path.open("rb", buffering=0) as file:
+                yield partial(self._read_plain, file.fileno())
             return
         with inflating(self.path, self.stream_start) as stream:
-            yield lambda number, into: stream.read_at(
-                self.offset + number * self._plane_bytes, into.view(np.uint8).reshape(-1).data
-            )
+            yield lambda position, into: stream.read_at(self.offset + position, into)
             if verify:
                 stream.verify(self._end)
 
@@ -166,19 +191,19 @@ class BlockVolume:
         parts = self._empty_czyx(spans, channels)
         slice_yxc = np.empty((height, width, self.header.channels), self.header.stored_type)
         wanted_cyx = np.moveaxis(slice_yxc, -1, 0)[channels.start : channels.stop]
-        with self.path.open("rb") as file:
+        with self._byte_reader(verify=False) as read:
             for span, part in zip(spans, parts, strict=True):
                 for row, number in enumerate(span):
-                    self._read_plain(file, number, slice_yxc)
+                    read(number * self._plane_bytes, _bytes_of(slice_yxc))
                     part[:, row] = wanted_cyx
         return parts
 
     def _fill(self, runs: list[tuple[int, NDArray[Any]]], verify: bool) -> None:
         """Fill each array from the plane of that number on."""
         if self.stream_start is None:
-            with self.path.open("rb") as file:
+            with self._byte_reader(verify) as read:
                 for first, array in runs:
-                    self._read_plain(file, first, array)
+                    read(first * self._plane_bytes, _bytes_of(array))
             return
         size = self._plane_bytes
         count = block_bytes(self.header) // size
@@ -188,10 +213,16 @@ class BlockVolume:
             cache=self.tools.cache if self.tools else None,
         )
 
-    def _read_plain(self, file: BufferedReader, first_plane: int, into: NDArray[Any]) -> None:
-        file.seek(self.offset + first_plane * self._plane_bytes)
-        if file.readinto(into.view(np.uint8).data) < into.nbytes:
-            raise VolumeError(f"{self.path} is truncated.", "Copy or download the file again.")
+    def _read_plain(self, descriptor: int, position: int, into: memoryview) -> None:
+        while into:
+            count = os.preadv(descriptor, [into], self.offset + position)
+            if not count:
+                raise VolumeError(f"{self.path} is truncated.", "Copy or download the file again.")
+            position, into = position + count, into[count:]
+
+
+def _bytes_of(array: NDArray[Any]) -> memoryview:
+    return array.view(np.uint8).data.cast("B")
 
 
 def block_bytes(header: Header) -> int:

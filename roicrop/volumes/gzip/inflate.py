@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 import numpy as np
 from isal import igzip_lib, isal_zlib
+from numpy.typing import NDArray
 
 from roicrop.errors import VolumeError, reason
 
@@ -28,10 +29,12 @@ _GZIP_INPUT_BYTES, _STEP_BYTES = 1 << 20, 1 << 21
 DAMAGE: tuple[Any, ...] = (BadGzipFile, igzip_lib.IsalError, OverflowError)
 
 
-class _Readable(Protocol):
-    """Gives inflated bytes, as a binary file would."""
+class _Reader(Protocol):
+    """Gives inflated bytes. Both methods return how many they took, which is 0 only at the end."""
 
-    def readinto(self, buffer: Any, /) -> int: ...
+    def readinto(self, buffer: memoryview, /) -> int: ...
+
+    def skip(self, most: int, /) -> int: ...
 
 
 def is_gzip(file: BufferedReader) -> bool:
@@ -59,37 +62,56 @@ class _PieceReader:
         self._pieces, self._left = filter(None, pieces), np.empty(0, np.uint8)
 
     def readinto(self, buffer: memoryview) -> int:
+        taken = self._take(len(buffer))
+        np.asarray(buffer)[: len(taken)] = taken  # NumPy copies without holding the GIL
+        return len(taken)
+
+    def skip(self, most: int) -> int:
+        return len(self._take(most))
+
+    def _take(self, most: int) -> NDArray[np.uint8]:
         if not len(self._left):
             self._left = np.frombuffer(next(self._pieces, b""), np.uint8)
-        count = min(len(buffer), len(self._left))
-        np.asarray(buffer)[:count] = self._left[:count]  # NumPy copies without holding the GIL
-        self._left = self._left[count:]
-        return count
+        taken, self._left = self._left[:most], self._left[most:]
+        return taken
+
+
+class _GzipReader:
+    """Inflates a gzip file straight into the memory that it is given."""
+
+    def __init__(self, file: BufferedReader, input_bytes: int) -> None:
+        # This class is private to isal. The public IGzipFile wraps it, and copies each piece again
+        # while holding the GIL: a run bound by inflating then takes about a tenth more CPU time.
+        self._reader = isal_zlib._GzipReader(file, input_bytes)
+        self._scratch = np.empty(_STEP_BYTES, np.uint8).data
+
+    def readinto(self, buffer: memoryview) -> int:
+        return self._reader.readinto(buffer[:_STEP_BYTES])
+
+    def skip(self, most: int) -> int:
+        return self.readinto(self._scratch[:most])
 
 
 class Inflater:
     """A forward-only view of a compressed stream's content, from `position` on."""
 
-    def __init__(self, reader: _Readable, position: int) -> None:
-        self._reader = reader
-        self._scratch = np.empty(_STEP_BYTES, np.uint8).data
-        self._position = position
+    def __init__(self, reader: _Reader, position: int) -> None:
+        self._reader, self._position = reader, position
 
     def read_at(self, position: int, into: memoryview) -> None:
         """Fill `into` from `position` on, which is not before the end of the last read."""
         while self._position < position:
-            self._read_some(self._scratch[: position - self._position])
+            self._advance(self._reader.skip(position - self._position))
         while len(into):
-            into = into[self._read_some(into[:_STEP_BYTES]) :]
+            into = into[self._advance(self._reader.readinto(into)) :]
 
     def verify(self, length: int) -> None:
         """Read on to the checksum, past at least `length` bytes."""
-        self.read_at(length, self._scratch[:0])
-        while self._reader.readinto(self._scratch):
+        self.read_at(length, memoryview(b""))
+        while self._reader.skip(_STEP_BYTES):
             pass
 
-    def _read_some(self, into: memoryview) -> int:
-        count = self._reader.readinto(into)
+    def _advance(self, count: int) -> int:
         if not count:
             raise EOFError
         self._position += count
@@ -121,9 +143,7 @@ def inflating(
         raise VolumeError(f"{path} is damaged: {reason(error)}.", hint) from error
 
 
-def _reader(file: BufferedReader, header_only: bool) -> _Readable:
+def _reader(file: BufferedReader, header_only: bool) -> _Reader:
     if is_gzip(file):
-        # This class is private to isal. The public IGzipFile wraps it, and copies each piece again
-        # while holding the GIL: a run bound by inflating then takes about a tenth more CPU time.
-        return isal_zlib._GzipReader(file, INPUT_BYTES if header_only else _GZIP_INPUT_BYTES)
+        return _GzipReader(file, INPUT_BYTES if header_only else _GZIP_INPUT_BYTES)
     return _PieceReader(inflate_all(igzip_lib.IgzipDecompressor(flag=igzip_lib.DECOMP_ZLIB), file))
