@@ -24,6 +24,7 @@ endif()
 nanobind_add_module(_native NOMINSIZE
   module.cpp driver.cpp roi_driver.cpp tables.cpp isa.cpp deflate.cpp
   planner.cpp plan_aligned.cpp plan_rotated.cpp)
+target_sources(_native PRIVATE dicom/bindings.cpp dicom/lossless_jpeg.cpp dicom/rle.cpp)
 target_link_libraries(_native PRIVATE Threads::Threads)
 
 # kernels.cpp is compiled once for each instruction set; isa.cpp picks one at run time.

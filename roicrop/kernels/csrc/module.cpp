@@ -10,6 +10,7 @@
 #include <cstring>
 
 #include "deflate.h"
+#include "dicom/bindings.h"
 #include "driver.h"
 #include "histogram.h"
 #include "isa.h"
@@ -205,6 +206,7 @@ void rescale(Dense<float, nb::ndim<3>> values, float low, float high, double off
 NB_MODULE(_native, module) {
   using namespace roicrop;
   module.attr("INTERFACE_VERSION") = kInterfaceVersion;
+  dicom::add_functions(module);
   module.attr("BLOCK_THREADS") = kBlockThreads;
   module.def("instruction_sets", instruction_sets);
   module.def("find_deflate_block", find_block);
