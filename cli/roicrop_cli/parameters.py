@@ -4,13 +4,16 @@ Values reach the library as text, and are checked there.
 """
 
 import inspect
+import re
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from functools import wraps
 from typing import Annotated, Any
 
 import typer
 
 from roicrop.errors import OptionError
+from roicrop.options.against_options import AGAINST, BOXES, CAN_NAME_AGAINST
 from roicrop.options.declaration import Option, Panel
 from roicrop.options.image_options import MAIN, MASK
 from roicrop.options.settings import OPTIONS, Keywords
@@ -27,6 +30,12 @@ KEYWORDS = [
     for panel in Panel
     for declared in OPTIONS.values()
     if declared.panel is panel and declared.name in Keywords.__annotations__
+]
+# A switch takes no value in which to name --against, so each has a twin.
+KEYWORDS += [
+    replace(switch, name=f"{AGAINST}_{switch.name}", help=f"{switch.flag}, for --against.")
+    for switch in KEYWORDS
+    if switch.name in CAN_NAME_AGAINST and switch.metavar is None
 ]
 
 
@@ -102,7 +111,8 @@ def takes(*options: Option) -> Callable[[Command], Command]:
 
 
 def _parameter(declared: Option) -> inspect.Parameter:
-    kind: Any = list[str] | None if declared.repeatable or declared.naming else str | None
+    several = declared.repeatable or declared.naming or declared.name in CAN_NAME_AGAINST
+    kind: Any = list[str] | None if several else str | None
     return inspect.Parameter(
         declared.name,
         inspect.Parameter.KEYWORD_ONLY,
@@ -123,7 +133,24 @@ def _keywords(typed: list[tuple[Option, Any]]) -> dict[str, Any]:
         elif declared.naming and value:
             names = {MAIN, MASK, *others} if declared.free_text else None
             keywords[declared.name] = _by_name(declared.flag, value, names)
+    for declared, _ in typed:
+        if declared.name in CAN_NAME_AGAINST and declared.name in keywords:
+            keywords[declared.name] = _by_set(declared, keywords)
     return keywords
+
+
+def _by_set(declared: Option, keywords: dict[str, Any]) -> dict[str, Any]:
+    """Tell an option's values for --against from those for BOXES. Of several, the last counts."""
+    given = keywords[declared.name]
+    if declared.metavar is None:
+        return {BOXES: given, AGAINST: keywords.pop(f"{AGAINST}_{declared.name}")}
+    values: dict[str, list[str]] = {}
+    # Without --against, `--where against=1` tests a column of that name.
+    can_name = AGAINST in keywords or declared.name != "where"
+    for text in given:
+        named = can_name and re.fullmatch(f"{AGAINST}=(?!=)(.*)", text, re.DOTALL)
+        values.setdefault(AGAINST if named else BOXES, []).append(named[1] if named else text)
+    return {name: own if declared.repeatable else own[-1] for name, own in values.items()}
 
 
 def _by_name(flag: str, texts: list[str], names: Collection[str] | None = None) -> dict[str, str]:

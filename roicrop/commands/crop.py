@@ -154,7 +154,7 @@ def check_output(
 ) -> dict[str, Any]:
     """Refuse an output folder before any slow work, and return the run's record."""
     record = run_record(options)
-    inputs = [options.boxes, *(image.path for image in options.images)]
+    inputs = [options.boxes, options.against, *(image.path for image in options.images)]
     for path in (one for one in inputs if isinstance(one, str)):
         if _is_written_by_the_run(Path(path).expanduser().resolve(), out.resolve()):
             raise OptionError(

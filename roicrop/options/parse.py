@@ -1,10 +1,12 @@
 """From keyword arguments to `Options`, refusing what is malformed or contradictory."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from roicrop.kernels.interp import Interp
 from roicrop.options import value_rules
+from roicrop.options.against_options import AgainstOptions, by_set, tests_the_match
 from roicrop.options.box_options import BoxOptions
 from roicrop.options.declaration import Naming, options_of
 from roicrop.options.image_options import ALL, MAIN, MASK, ImageOptions
@@ -20,12 +22,20 @@ def parse_options(
 ) -> Options:
     if unknown := keywords.keys() - Keywords.__annotations__.keys():
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
-    given = {name: value for name, value in keywords.items() if value is not None}
+    given, for_against = by_set(keywords)
     box_path = None if boxes is None else path_or_data("BOXES", boxes)
     reading = BoxOptions(**_parsed(BoxOptions, given))
     patch = PatchOptions(**_parsed(PatchOptions, given))
     more = SampleOptions(**_parsed(SampleOptions, given))
     run = _parsed(Options, given | {"format": format})
+
+    tests = tuple(filter(tests_the_match, reading.where)) if "against" in run else ()
+    reading = replace(reading, where=tuple(c for c in reading.where if c not in tests))
+    comparing = AgainstOptions(
+        BoxOptions(**_parsed(BoxOptions, for_against)),
+        PatchOptions(**_parsed(PatchOptions, for_against)),
+        tests,
+    )
 
     paths = {MAIN: path_or_data("VOLUMES", volumes)}
     if "mask" in run:
@@ -38,7 +48,7 @@ def parse_options(
         run["stack"] = True  # a case's images are its channels
 
     images = _images(given, paths, patch.interp, run)
-    options = Options(box_path, reading, patch, more, images, **run)
+    options = Options(box_path, reading, patch, more, images, comparing, **run)
     options.refuse_contradictions()
     value_rules.refuse_contradictions(options)
     return options

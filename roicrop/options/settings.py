@@ -14,10 +14,17 @@ from functools import cached_property
 
 from roicrop.errors import OptionError
 from roicrop.options import parsers
+from roicrop.options.against_options import AgainstOptions
 from roicrop.options.box_options import BoxKeywords, BoxOptions
 from roicrop.options.declaration import Panel, PathText, option, options_of
 from roicrop.options.image_options import MAIN, MASK, ImageKeywords, ImageOptions
-from roicrop.options.inputs import InMemory, VolumesLike, named_inputs, option_path_or_data
+from roicrop.options.inputs import (
+    BoxesLike,
+    InMemory,
+    VolumesLike,
+    named_inputs,
+    option_path_or_data,
+)
 from roicrop.options.parsers import either, one_of, switch, whole_from
 from roicrop.options.patch_options import PatchKeywords, PatchOptions, SliceOrder
 from roicrop.options.region_parsers import LabelChoice, label_choice
@@ -39,6 +46,12 @@ class Options:
     patch: PatchOptions
     more: SampleOptions
     images: tuple[ImageOptions, ...]  # the main image, then the mask if any, then each --with
+    comparing: AgainstOptions
+    against: str | InMemory | None = option(
+        None, option_path_or_data, Panel.BOXES, "BOXES",
+        "Other boxes of the same volumes. Adds roicrop_iou and roicrop_match, for --where. "
+        "Give it options as in --space against=lps.", is_input=True,
+    )
     format: str = option(
         FORMATS[0], one_of(*FORMATS), Panel.RUN, "FORMAT",
         f"{FORMATS[0]} (default), {either(FORMATS[1:])}.",
@@ -122,10 +135,17 @@ class Options:
                     "--mask self is each box's own region, but there are no BOXES.",
                     "Give regions as BOXES, or --foreground.",
                 )
-        if "z" in (self.reading.mirror or "") and self.patch.slice_order is SliceOrder.NUMBER:
+        other = self.comparing
+        for reading, placing in ((self.reading, self.patch), (other.reading, other.placing)):
+            if "z" in (reading.mirror or "") and placing.slice_order is SliceOrder.NUMBER:
+                raise OptionError(
+                    "With --slice-order number, z names a slice, so it has no far end for "
+                    "--mirror.",
+                    "Leave z out of --mirror, or pass --slice-order instance.",
+                )
+        if self.against is None and self.comparing != AgainstOptions():
             raise OptionError(
-                "With --slice-order number, z names a slice, so it has no far end for --mirror.",
-                "Leave z out of --mirror, or pass --slice-order instance.",
+                "There are options for the boxes of --against, but no --against.", "Give its file."
             )
         if self.mask_labels and (self.mask is None or self.mask_is_self):
             raise OptionError(
@@ -147,8 +167,10 @@ class CuttingKeywords(PatchKeywords, SampleKeywords, BoxKeywords, ImageKeywords,
 
     Each takes the option's text as well as a Python value. One that can name an image takes the
     main image's value, or a mapping from images' names to values, where "image" is the main one.
+    In the same way, one for reading boxes takes a mapping of "boxes" and "against".
     """
 
+    against: BoxesLike | None
     mask: VolumesLike | None
     mask_labels: str | int | Sequence[int | str] | None
     label_names: PathText | None

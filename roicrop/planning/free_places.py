@@ -30,11 +30,12 @@ def as_points(indices: Floats, keys: Keys, *, flat: bool) -> BoxTable:
 
 
 def free_places(
-    name: str, header: Header, boxes: Placed, within: Within, options: Options, *, flat: bool
+    name: str, header: Header, sets: list[Placed], within: Within, options: Options, *, flat: bool
 ) -> BoxTable:
     """Return the first tries that are free, which may be fewer than `--negatives` asks for.
 
-    What is tested is the patch as it will be cut: snapped, varied, and kept inside.
+    `sets` are the boxes to avoid. What is tested is the patch as it will be cut: snapped, varied,
+    and kept inside.
     """
     grid, wanted = header.grid, 0 if within.is_empty else options.more.negatives or 0
     key, whole = keys_of([name], options.more.seed), Within(grid)
@@ -50,7 +51,9 @@ def free_places(
         frames = final_frames(rows, placed, grid, options.patch, options.more)
         centers = frames.center_mm
         fit = np.flatnonzero((rows.fault == "") & within.holds(centers) & whole.holds(centers))
-        hit = overlaps_any(centers[fit], frames.edges_mm[fit], boxes.center_mm, boxes.edges_mm)
+        hit = np.zeros(len(fit), bool)
+        for boxes in sets:
+            hit |= overlaps_any(centers[fit], frames.edges_mm[fit], boxes.center_mm, boxes.edges_mm)
         rounded, new = centers.round(6) + 0.0, []
         for n in fit[~hit].tolist():
             if (center := rounded[n].tobytes()) not in taken:

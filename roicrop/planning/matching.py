@@ -115,18 +115,22 @@ def match(
     )
 
 
-def _resolve(
-    table: BoxTable, catalog: Catalog, skipped: Texts, skip_missing: bool
-) -> tuple[list[Source | str], Ints]:
-    """Return what each distinct reference names (itself, if nothing), and each row's among them."""
+def references_of(table: BoxTable) -> tuple[list[tuple[str, bool]], Ints]:
+    """Return each distinct `volume` with its `paired`, and each row's among them."""
     references: dict[tuple[str, bool], int] = {}
     # Rows come in runs of one volume, and only each run's first is looked at.
     first = np.ones(len(table), bool)
     first[1:] = (table.volume[1:] != table.volume[:-1]) | (table.paired[1:] != table.paired[:-1])
     pairs = zip(table.volume[first], table.paired[first].tolist(), strict=True)
     runs = np.fromiter((references.setdefault(p, len(references)) for p in pairs), np.int64)
-    owner = runs[np.cumsum(first) - 1]
+    return list(references), runs[np.cumsum(first) - 1]
 
+
+def _resolve(
+    table: BoxTable, catalog: Catalog, skipped: Texts, skip_missing: bool
+) -> tuple[list[Source | str], Ints]:
+    """Return what each distinct reference names (itself, if nothing), and each row's among them."""
+    references, owner = references_of(table)
     found: list[Source | str] = []
     faults, reasons = [""] * len(references), [""] * len(references)
     kinds = np.zeros(len(references), np.int8)

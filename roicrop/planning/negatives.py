@@ -57,7 +57,8 @@ def with_negatives(plan: Plan, group: GroupColumn | None) -> Plan:
 def _others(plan: Plan, named: list[Source], table: BoxTable) -> list[Source]:
     """Return the volumes that no row names. A label map that gave the boxes is none of them."""
     taken = {path.resolve() for source in named for path in source.paths}
-    taken |= {Path(name).resolve() for name in set(table.file.tolist()) if name}
+    files = {*table.file.tolist(), *(plan.against.table.file.tolist() if plan.against else ())}
+    taken |= {Path(name).resolve() for name in files if name}
     taken |= {file.path.resolve() for files in plan.regions.files.values() for file in files}
     names = {source.name for source in named}
     return [
@@ -82,15 +83,17 @@ class _Search:
         header = self.plan.catalogs[MAIN].open(source).header
         has_box = (self.table.shape[own] != Shape.NONE) | (self.table.fault[own] != "")
         rows = self.table.take(own[has_box])
-        boxes = place(rows, header, options.patch, source.name)
+        sets = [place(rows, header, options.patch, source.name)]
         if len(lost := np.flatnonzero(rows.fault != "")):
             raise VolumeError(
                 f"one could overlap the box in row {rows.row[lost[0]]} of {rows.file[lost[0]]}, "
                 f"which has no known place. {rows.fault[lost[0]]}"
             )
+        if self.plan.against and (others := self.plan.against.boxes_in(source, header)):
+            sets.append(others.placed)
         flat = self.flat or header.grid.shape[2] == 1
         within = self._within(source, header)
-        return free_places(source.name, header, boxes, within, options, flat=flat)
+        return free_places(source.name, header, sets, within, options, flat=flat)
 
     def _within(self, source: Source, header: Header) -> Within:
         if self.masked is None:
@@ -133,6 +136,7 @@ def _appended(old: Matches, made: dict[Source, BoxTable]) -> Matches:
     table = replace(
         joined,
         columns=old.table.columns,
+        added_columns=old.table.added_columns,
         reading=old.table.reading,
         negative=np.arange(len(joined)) >= before,
         draw_key=np.concatenate([np.zeros(before, "u8"), *(r.draw_key for r in made.values())]),

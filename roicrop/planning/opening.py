@@ -25,6 +25,7 @@ from roicrop.planning.option_checks import (
     needless_options,
     require_regions_for_center,
     require_sizes,
+    require_volume_names,
     usable_rows,
 )
 from roicrop.planning.placement import place
@@ -98,7 +99,7 @@ def _plan_boxes(
         table = read_boxes(
             options.boxes, regions, catalog, jobs=options.jobs, skip_missing=options.skip_missing
         )
-        _require_volume_names(table, catalog)
+        require_volume_names(table, catalog)
     drawn_on = {}
     if options.reading.drawn_on:
         from roicrop.planning.drawn_on import attach_drawn_on
@@ -113,6 +114,14 @@ def _plan_boxes(
         require_sizes(table, options)
     boxes = usable_rows(table) & (table.shape != Shape.WHOLE)
     states_no_space = boxes.any() and (table.space[boxes] == Space.UNSTATED).all()
+    against = None
+    if options.against is not None and not states_no_space:
+        from roicrop.planning.comparing import compare
+        from roicrop.planning.read_against import read_against
+
+        against, warnings = read_against(options, catalog, regions.label_names)
+        table.warnings += warnings
+        compare(table, sources, catalog, against, options)
     matches = match(table, catalog, skip_missing=options.skip_missing, sources=sources)
     if options.more.negatives and matches.filtered:
         whole = replace(table, kept=np.ones(len(table), bool))
@@ -133,6 +142,7 @@ def _plan_boxes(
         regions,
         masks,
         drawn_on=drawn_on,
+        against=against,
     )
     if states_no_space:
         raise _no_space(plan)
@@ -152,15 +162,6 @@ def _check_regions(table: BoxTable, options: Options, regions: BoxRegions) -> No
                     f"--mask self is each box's own region, but {file} holds only boxes.",
                     "Give a label map, SEG, RTSTRUCT or folder of masks as BOXES, or as --mask.",
                 )
-
-
-def _require_volume_names(table: BoxTable, catalog: Catalog) -> None:
-    if usable_rows(table).any() and (table.volume == "").all() and catalog.has_several_places:
-        raise BoxFileError(
-            f"{table.file[0]} does not say which volume each box is in, and {catalog.volumes} "
-            "holds several.",
-            "Add a volume column, name it with --columns volume=NAME, or give one volume.",
-        )
 
 
 def _no_space(plan: Plan) -> BoxFileError:

@@ -6,13 +6,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from roicrop.boxes.box_table import BoxTable, Shape, Space
-from roicrop.errors import OptionError
+from roicrop.errors import BoxFileError, OptionError
 from roicrop.geometry.arrays import Bools
 from roicrop.kernels.batch import Interp
 from roicrop.options.parsers import MAX_PATCH_VALUES
 from roicrop.options.patch_options import Center, Fit
 from roicrop.options.settings import Options
 from roicrop.regions.box_regions import BoxRegions
+from roicrop.volumes.discovery.catalog import Catalog
 
 NEEDLESS_SEED = "--seed has no effect: nothing is drawn at random, and folds do not depend on it"
 
@@ -20,6 +21,15 @@ NEEDLESS_SEED = "--seed has no effect: nothing is drawn at random, and folds do 
 def usable_rows(table: BoxTable) -> Bools:
     usable: Bools = (table.shape != Shape.NONE) & table.kept & (table.fault == "")
     return usable
+
+
+def require_volume_names(table: BoxTable, catalog: Catalog) -> None:
+    if usable_rows(table).any() and (table.volume == "").all() and catalog.has_several_places:
+        raise BoxFileError(
+            f"{table.file[0]} does not say which volume each box is in, and {catalog.volumes} "
+            "holds several.",
+            "Add a volume column, name it with --columns volume=NAME, or give one volume.",
+        )
 
 
 def check_options_fit(table: BoxTable, options: Options) -> None:

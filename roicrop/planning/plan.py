@@ -31,6 +31,7 @@ from roicrop.volumes.source import MissingVolumeError, Source
 from roicrop.volumes.volume import Header
 
 if TYPE_CHECKING:
+    from roicrop.planning.against import Against
     from roicrop.planning.drawn_on import DrawnOnVolume
     from roicrop.regions.mask_finder import MaskFinder
     from roicrop.regions.mask_labels import MaskLabels, MaskNumbering
@@ -47,6 +48,7 @@ class Plan:
     regions: BoxRegions
     masks: "MaskFinder | None" = None  # for `--mask PATH`
     drawn_on: "dict[Source, DrawnOnVolume]" = field(default_factory=dict)  # by the volume to cut
+    against: "Against | None" = None
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
     @property
@@ -66,6 +68,7 @@ class Plan:
 
     def sources_of(self, group: Group) -> list[Source]:
         """Return the group's volume, and then its mask and other images."""
+        self._require_compared(group)
         sources = [group.source]
         for image in self.options.images[1:]:
             try:
@@ -128,7 +131,12 @@ class Plan:
         """Raises unless the group's boxes can be placed, which may take `--drawn-on` too."""
         header = self.catalogs[MAIN].open(group.source).header
         self.drawn_on_header(group)
+        self._require_compared(group)
         return header
+
+    def _require_compared(self, group: Group) -> None:
+        if self.against and (error := self.against.errors.get(group.source)):
+            raise type(error)(error.message, error.hint)
 
     def drawn_on_header(self, group: Group) -> Header | None:
         other = self.drawn_on.get(group.source)

@@ -3,11 +3,13 @@
 import json
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import roicrop
 from roicrop.errors import OutputError, reason
+from roicrop.options.against_options import AGAINST, BOXES
 from roicrop.options.declaration import Option, options_of
 from roicrop.options.image_options import MAIN, ImageOptions
 from roicrop.options.inputs import InMemory
@@ -44,11 +46,19 @@ def run_record(options: Options) -> dict[str, Any]:
 
 
 def _not_at_default(options: Options) -> Iterator[tuple[Option, Any]]:
-    """Yield options with their values, which are by image if any but the main one is named."""
-    for settings in (options.patch, options.more, options, options.reading):
-        for option in options_of(settings):
-            if not option.is_default(value := getattr(settings, option.name)):
-                yield option, value
+    """Yield options with their values, which go by name if any but the main one is named."""
+    comparing = options.comparing
+    reading = replace(options.reading, where=options.reading.where + comparing.tests)
+    for sets in (
+        {BOXES: options.patch, AGAINST: comparing.placing},
+        {BOXES: options.more},
+        {BOXES: options},
+        {BOXES: reading, AGAINST: comparing.reading},
+    ):
+        for option in options_of(sets[BOXES]):
+            values = {name: getattr(settings, option.name) for name, settings in sets.items()}
+            if values := {k: value for k, value in values.items() if not option.is_default(value)}:
+                yield option, values[BOXES] if values.keys() == {BOXES} else values
     for option in options_of(ImageOptions):
         values = {
             image.name: getattr(image, option.name)

@@ -40,7 +40,7 @@ def label_boxes(
     wanted, warnings = passing(_cells(plan, columns), where)
 
     # The classes are taken before `where`, so that the parts of one table agree on them.
-    if plan.options.reading.where:
+    if plan.options.reading.where or plan.options.comparing.tests:
         columns = {name: _with_filtered(plan, name, own) for name, own in columns.items()}
     cells = _cells(plan, columns)
     kinds = np.zeros(count, np.int64)

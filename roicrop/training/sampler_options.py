@@ -10,6 +10,7 @@ import torch
 from roicrop.commands.cluster.shards import parse_shard
 from roicrop.errors import OptionError
 from roicrop.options import parsers
+from roicrop.options.against_options import AGAINST, BOXES, by_set, tests_the_match
 from roicrop.options.clauses import parse_clause
 from roicrop.options.inputs import BoxesLike, VolumesLike
 from roicrop.options.parse import parse_options
@@ -61,9 +62,16 @@ def sampler_options(
             raise OptionError(f"PatchSampler takes no {name}.", instead)
     if transform is not None and not callable(transform):
         raise OptionError(f"transform is {transform!r}.", "Give a function of a batch's dict.")
-    clauses = parsers.clauses("where", given.pop("where")) if "where" in given else ()
-    later = tuple(c for c in clauses if parse_clause(c)[0].lower().startswith(RESERVED_PREFIX))
-    given |= {"where": [c for c in clauses if c not in later] or None, "copies": 1}
+    for_boxes, for_against = by_set(given)
+    clauses = parsers.clauses("where", for_boxes.get("where", ()))
+    later = tuple(
+        clause
+        for clause in clauses
+        if parse_clause(clause)[0].lower().startswith(RESERVED_PREFIX)
+        and not ("against" in given and tests_the_match(clause))
+    )
+    sooner = [clause for clause in clauses if clause not in later]
+    given |= {"where": {BOXES: sooner, AGAINST: for_against.get("where")}, "copies": 1}
     options = parse_options(volumes, boxes, cast(Keywords, given))
     if options.patch.size is None:
         raise OptionError(

@@ -1,0 +1,139 @@
+"""For each box of one set, the box of another with the greatest intersection over union."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from roicrop.geometry.arrays import Bools, Floats, Ints
+from roicrop.geometry.axes import inverses, unit_columns
+from roicrop.geometry.overlap import fraction_within
+
+# Boxes that share less than this many mm only touch.
+_TOUCHING = 1e-6
+# Of equal matches the first is taken, and rounding must not decide that.
+_DECIMALS = 9
+_PAIRS_AT_ONCE = 1 << 18
+
+
+def best_matches(
+    center: Floats, edges: Floats, others_center: Floats, others_edges: Floats
+) -> tuple[Floats, Ints]:
+    """Return each box's greatest IoU with one of the others, and that one's index or -1.
+
+    A box is its (N, 3) centre, and the three edges in the columns of (N, 3, 3). A point, whose
+    edges are zero, has an IoU of 0, but still matches a box that holds it: the smallest.
+    """
+    best, match = np.full(len(center), -np.inf), np.full(len(center), -1)
+    if len(center) and len(others_center):
+        # Seen along one box's own edges, the boxes that are parallel to it equal their bounds.
+        largest = edges[np.abs(edges[:, 0, 0]).argmax()]
+        frame = inverses(unit_columns(largest[None]))[0] if largest.any() else np.eye(3)
+        ours, theirs = _seen(frame, center, edges), _seen(frame, others_center, others_edges)
+        all_ours, all_theirs = np.arange(len(center)), np.arange(len(others_center))
+        for a, b in _near_pairs(ours.bounds, theirs.bounds, all_ours, all_theirs):
+            _keep_best(best, match, a, b, _scores(ours, theirs, a, b, best))
+    return np.maximum(best, 0), match
+
+
+@dataclass(frozen=True, eq=False)
+class _Boxes:
+    center: Floats
+    edges: Floats
+    bounds: Floats  # (6, N): the low ends along each axis, and then the high ones
+    volume: Floats
+    fills_bounds: Bools
+
+
+def _seen(frame: Floats, center: Floats, edges: Floats) -> _Boxes:
+    """Return the boxes after a linear map, which changes no ratio of volumes."""
+    # As [axis, box], since NumPy is slow along an axis of three.
+    u, v, w = (frame @ edges[:, :, n].T for n in range(3))
+    middle, sides = frame @ center.T, np.abs(u) + np.abs(v) + np.abs(w)
+    volume = np.abs((np.cross(u, v, axis=0) * w).sum(axis=0))
+    return _Boxes(
+        middle.T,
+        np.stack([u, v, w]).T,
+        np.vstack([middle - sides / 2, middle + sides / 2]),
+        volume,
+        fills_bounds=sides.prod(axis=0) <= volume * (1 + 1e-6),
+    )
+
+
+def _near_pairs(ours: Floats, theirs: Floats, a: Ints, b: Ints) -> Iterator[tuple[Ints, Ints]]:
+    """Yield the numbers of the pairs whose bounds meet, by halving the larger set in space."""
+    if len(a) * len(b) <= _PAIRS_AT_ONCE:
+        near_b, near_a = np.divmod(np.flatnonzero(_meet(theirs[:, :, None], ours[:, None])), len(a))
+        yield a[near_a], b[near_b]
+    elif len(a) < len(b):
+        yield from (pairs[::-1] for pairs in _near_pairs(theirs, ours, b, a))
+    else:
+        along = ours[np.ptp(ours[:3], axis=1).argmax()]
+        for half in np.array_split(np.argpartition(along, len(a) // 2), 2):
+            some = ours.take(half, axis=1)
+            near = _meet(theirs, np.hstack([some[:3].min(axis=1), some[3:].max(axis=1)]))
+            if near.any():
+                yield from _near_pairs(some, theirs.compress(near, axis=1), a[half], b[near])
+
+
+def _meet(one: Floats, other: Floats) -> Bools:
+    meet: Bools = (one[0] <= other[3]) & (other[0] <= one[3])
+    for axis in (1, 2):
+        meet &= (one[axis] <= other[axis + 3]) & (other[axis] <= one[axis + 3])
+    return meet
+
+
+def _scores(ours: _Boxes, theirs: _Boxes, a: Ints, b: Ints, best: Floats) -> Floats:
+    """Return each pair's IoU, or -inf if it is no match or cannot beat a box's `best`.
+
+    A point in a box scores minus that box's volume, so that any true overlap comes before it.
+    """
+    one, other = ours.bounds.take(a, axis=1), theirs.bounds.take(b, axis=1)
+    lengths = np.minimum(one[3:], other[3:]) - np.maximum(one[:3], other[:3])
+    smaller = np.minimum(ours.volume[a], theirs.volume[b])
+    both = ours.volume[a] + theirs.volume[b]
+
+    def iou(shared: Floats, pairs: Bools | Ints) -> Floats:
+        ratio = np.round(shared / (both[pairs] - shared), _DECIMALS)
+        return np.where(ratio > 0, ratio, -np.inf)
+
+    scores = np.full(len(a), -np.inf)
+    solid = (smaller > 0) & (lengths.min(axis=0) > _TOUCHING)
+    scores[solid] = iou(np.minimum(lengths.prod(axis=0), smaller)[solid], solid)
+
+    # For slanted boxes that is only an upper limit. Each box's most promising pair is measured
+    # first, which spares most of its others.
+    limits = np.where(ours.fills_bounds[a] & theirs.fills_bounds[b], -np.inf, scores)
+    slanted = np.flatnonzero(limits > 0)
+    scores[slanted] = -np.inf
+    if len(slanted):
+        boxes, owner = np.unique(a, return_inverse=True)
+        highest, reached = np.zeros(len(boxes)), best[boxes]
+        np.maximum.at(highest, owner, limits)
+        is_first = limits[slanted] == highest[owner[slanted]]
+        for pairs in (slanted[is_first], slanted[~is_first]):
+            np.maximum.at(reached, owner, scores)
+            some = pairs[limits[pairs] >= reached[owner[pairs]]]
+            shared = _share_within(ours, a[some], theirs, b[some]) * ours.volume[a[some]]
+            scores[some] = iou(shared, some)
+
+    for points, p, holders, h in ((ours, a, theirs, b), (theirs, b, ours, a)):
+        if len(some := np.flatnonzero((smaller == 0) & (holders.volume[h] > 0))):
+            held = some[_share_within(points, p[some], holders, h[some]) > 0]
+            scores[held] = -both[held]
+    return scores
+
+
+def _share_within(boxes: _Boxes, a: Ints, holders: _Boxes, b: Ints) -> Floats:
+    """Return the share of each pair's first box that lies in its second."""
+    to_cube = inverses(holders.edges[b])
+    center = (to_cube @ (boxes.center[a] - holders.center[b])[:, :, None])[:, :, 0]
+    return fraction_within(center, to_cube @ boxes.edges[a], np.full(3, -0.5), np.full(3, 0.5))
+
+
+def _keep_best(best: Floats, match: Ints, a: Ints, b: Ints, scores: Floats) -> None:
+    before = best[a]
+    np.maximum.at(best, a, scores)
+    match[a[scores > before]] = np.iinfo(match.dtype).max
+    wins = (scores == best[a]) & (scores > -np.inf)
+    np.minimum.at(match, a[wins], b[wins])

@@ -1,0 +1,138 @@
+"""Comparing BOXES with `--against`: the two columns that it adds, and `--where` on them."""
+
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from roicrop.boxes.box_table import BoxTable, Shape, Texts, blank_texts, texts
+from roicrop.boxes.tabular.cells import Cells
+from roicrop.boxes.tabular.where import apply_where, where_warnings
+from roicrop.errors import VolumeError
+from roicrop.geometry.arrays import Bools, Ints
+from roicrop.names import counted
+from roicrop.options.against_options import IOU, MATCH
+from roicrop.options.settings import Options
+from roicrop.planning.against import Against, OtherBoxes
+from roicrop.planning.matching import references_of
+from roicrop.planning.option_checks import usable_rows
+from roicrop.planning.placement import place
+from roicrop.runtime.schedule import Unreadable, each
+from roicrop.volumes.discovery.catalog import Catalog
+from roicrop.volumes.source import Source
+
+# Bounds the temporary arrays.
+_ROWS_AT_ONCE = 1 << 15
+
+
+def compare(
+    table: BoxTable,
+    sources: list[Source] | None,
+    catalog: Catalog,
+    against: Against,
+    options: Options,
+) -> None:
+    """Add the two columns to `table`, and filter by them. `sources` are as for `match`.
+
+    A row that cannot be compared has neither, and passes the filters, so that its fault shows.
+    """
+    iou, matched = blank_texts(len(table)), blank_texts(len(table))
+    rows_of = _usable_by_volume(table, sources, catalog)
+    for source in rows_of.keys() - against.rows.keys():
+        iou[rows_of.pop(source)] = "0"
+    outside = 0
+    work = partial(_compared, table, rows_of, catalog, against, options)
+    for found in each(rows_of, work, jobs=options.jobs):
+        if isinstance(found, Unreadable):
+            against.errors[found.item] = found.error
+            continue
+        source, own = found
+        iou[rows_of[source]], matched[rows_of[source]] = own.iou, own.match
+        outside += int(own.others.rows.lies_outside.sum())
+
+    if outside:
+        table.warnings.append(
+            f"--against: {counted(outside, 'box')} would lie outside the volume. Check how it is "
+            "read, as with --space against=ras"
+        )
+    if _has_bare_points(table, options.patch.box_size) or _has_bare_points(
+        against.table, against.placing.box_size
+    ):
+        table.warnings.append(
+            f"a point has no volume, so its {IOU} is 0 even where it lies in a box. Test {MATCH}, "
+            "or give points a size with --box-size MM or --box-size against=MM"
+        )
+    table.add_column(IOU, iou)
+    table.add_column(MATCH, matched)
+    if tests := options.comparing.tests:
+        is_box = (table.shape != Shape.NONE) | (table.fault != "")
+        judged = table.kept & ~(is_box & (iou == ""))
+        table.kept[judged] = _passing(table, judged, tests)
+
+
+@dataclass(frozen=True, eq=False)
+class _Compared:
+    others: OtherBoxes
+    iou: Texts
+    match: Texts
+
+
+def _compared(
+    table: BoxTable,
+    rows_of: dict[Source, Ints],
+    catalog: Catalog,
+    against: Against,
+    options: Options,
+    source: Source,
+) -> _Compared:
+    header, numbers = catalog.open(source).header, rows_of[source]
+    others = against.boxes_in(source, header)
+    assert others
+    found = _Compared(others, blank_texts(len(numbers)), blank_texts(len(numbers)))
+    for start in range(0, len(numbers), _ROWS_AT_ONCE):
+        some = slice(start, start + _ROWS_AT_ONCE)
+        rows = table.take(numbers[some])
+        iou, best = others.best_for(place(rows, header, options.patch, source.name))
+        has_place = (rows.fault == "") | rows.lies_outside
+        hit = has_place & (best >= 0)
+        found.iou[some][has_place] = "0"
+        found.iou[some][hit] = texts([f"{value:.6g}" for value in iou[hit].tolist()])
+        found.match[some][hit] = others.ids[best[hit]]
+    return found
+
+
+def _usable_by_volume(
+    table: BoxTable, sources: list[Source] | None, catalog: Catalog
+) -> dict[Source, Ints]:
+    found: list[Source | None]
+    if sources is None:
+        references, owner = references_of(table)
+        found = [None] * len(references)
+        for number, (reference, paired) in enumerate(references):
+            with suppress(VolumeError):  # `match` fails or skips its rows
+                found[number] = catalog.resolve(reference, paired=paired)
+    else:
+        found, owner = list(sources), np.arange(len(table))
+    usable = np.flatnonzero(usable_rows(table))
+    usable = usable[np.argsort(owner[usable], kind="stable")]
+    parts = defaultdict(list)
+    for rows in np.split(usable, np.flatnonzero(np.diff(owner[usable])) + 1):
+        if len(rows) and (source := found[owner[rows[0]]]):
+            parts[source].append(rows)
+    return {source: np.concatenate(own) for source, own in parts.items()}
+
+
+def _has_bare_points(table: BoxTable, box_size: tuple[float, ...] | None) -> bool:
+    return not box_size and bool(((table.shape == Shape.POINT) & table.kept).any())
+
+
+def _passing(table: BoxTable, rows: Bools, tests: tuple[str, ...]) -> Bools:
+    columns = [table.carried[name][rows] for name in (IOU, MATCH)]
+    cells = Cells(Path("BOXES"), "CSV", [IOU, MATCH], columns, table.row[rows])
+    kept, misses = apply_where(cells, tests, {"id": 1})
+    if rows.any():
+        table.warnings += where_warnings([misses])
+    return kept
