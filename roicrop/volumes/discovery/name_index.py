@@ -6,7 +6,7 @@ import re
 from bisect import bisect
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path, PurePosixPath
 
 from roicrop.names import distinct, safe_name
@@ -27,6 +27,8 @@ _ROLE = re.compile(
     r"annotations?|seg-[a-z]+_(ctd|msk))$",
     re.IGNORECASE,
 )
+
+_ByFolders = dict[tuple[str, ...], list[Source]]
 
 
 def subject(name: str) -> str:
@@ -92,6 +94,11 @@ class NameIndex:
                     self._by_folder[folder].append(entry)
             if entry.pattern_id:
                 self._by_id[entry.pattern_id].append(entry)
+        # Thousands of entries can share a file's or a folder's name. They are sorted further once
+        # for each such name, when it is first asked for.
+        self._by_folders_above = cache(self._sort_by_folders_above)
+        self._by_folder_path = cache(self._sort_by_folder_path)
+        self._by_parent = cache(self._sort_by_parent)
 
     def find(self, reference: str) -> list[Source]:
         """Return the entries that match in the most exact way that any does."""
@@ -100,8 +107,15 @@ class NameIndex:
 
     def below(self, folder: Path) -> list[Source]:
         """Return the entries in a folder, at any depth."""
-        named = self._by_folder.get(_absolute(folder).name, [])
-        return [entry for entry in named if folder in entry.path.parents]
+        return self._by_parent(_absolute(folder).name).get(folder, [])
+
+    def _sort_by_parent(self, name: str) -> dict[Path, list[Source]]:
+        """Return the entries that lie in each folder of that name."""
+        found: dict[Path, list[Source]] = defaultdict(list)
+        for entry in self._by_folder.get(name, []):
+            for folder in entry.path.parents:
+                found[folder].append(entry)
+        return found
 
     def find_alike(self, name: str) -> list[Source]:
         """Return the entries of the same subject: `case_7_seg` goes with `case_7_ct`."""
@@ -117,32 +131,38 @@ class NameIndex:
     def _attempts(self, reference: str) -> Iterator[list[Source]]:
         yield self._by_id.get(reference, [])
         *folders, name = PurePosixPath(reference.replace("\\", "/")).parts or ("",)
-        yield self._ending_in(self._by_file.get(name, []), folders)
+        yield self._ending_in(folders, name)
         yield self._at_path(Path(*folders, name))
         # Scans get converted after their table is made, so `case.nii.gz` also names `case.nii`.
-        yield self._ending_in(self._by_file.get(stem(name), []), folders)
+        yield self._ending_in(folders, stem(name))
         # A path from another machine counts if its file's name alone identifies the subject.
         if folders and (_UID.fullmatch(stem(name)) or folders[-1] == stem(name)):
             yield self._by_file.get(stem(name), []) if re.search(r"\d\d", name) else []
-        yield [
-            entry
-            for entry in self._by_folder.get(name, [])
-            if any(
-                above.parts[-len(folders) - 1 :] == (*folders, name)
-                for above in _absolute(entry.path).parents
-            )
-        ]
+        yield self._by_folder_path(name, len(folders) + 1).get((*folders, name), [])
         yield [self._by_name[reference]] if reference in self._by_name else []
 
-    @staticmethod
-    def _ending_in(entries: list[Source], folders: list[str]) -> list[Source]:
+    def _ending_in(self, folders: list[str], name: str) -> list[Source]:
         """A path must agree in every folder that it gives: `b/ct.nii` never names `a/ct.nii`."""
         if not folders:
-            return entries
-        files = [entry for entry in entries if isinstance(entry, FileSource)]
-        return [
-            f for f in files if list(_absolute(f.path).parts[-len(folders) - 1 : -1]) == folders
-        ]
+            return self._by_file.get(name, [])
+        return self._by_folders_above(name, len(folders)).get(tuple(folders), [])
+
+    def _sort_by_folders_above(self, name: str, count: int) -> _ByFolders:
+        """Return the files of that name, by the `count` folders just above each."""
+        found: _ByFolders = defaultdict(list)
+        for entry in self._by_file.get(name, []):
+            if isinstance(entry, FileSource):
+                found[_absolute(entry.path).parts[-count - 1 : -1]].append(entry)
+        return found
+
+    def _sort_by_folder_path(self, name: str, count: int) -> _ByFolders:
+        """Return the entries in folders of that name, by the last `count` parts of their paths."""
+        found: _ByFolders = defaultdict(list)
+        for entry in self._by_folder.get(name, []):
+            parents = _absolute(entry.path).parents
+            for parts in {above.parts[-count:] for above in parents if above.name == name}:
+                found[parts].append(entry)
+        return found
 
     def _at_path(self, path: Path) -> list[Source]:
         for base in self._bases:
