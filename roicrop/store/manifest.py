@@ -86,7 +86,8 @@ def iter_manifest(path: Path) -> Iterator[dict[str, str]]:
             for row in filter(None, rows):
                 if len(row) != len(columns):
                     raise OutputError(f"{path}, row {rows.line_num}: it is cut short.", hint)
-                yield dict(zip(columns, map(_unguarded, row), strict=True))
+                cells = map(_unguarded, row) if "'" in "".join(row) else row
+                yield dict(zip(columns, cells, strict=True))
     except FileNotFoundError as error:
         raise OutputError(
             f"{path} does not exist.",

@@ -6,7 +6,7 @@ import tarfile
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from roicrop.names import distinct
 from roicrop.planning.outcomes import Outcome
 from roicrop.store.files import unfinished, writing
 from roicrop.store.formats import npy
+from roicrop.store.formats.tar_members import read_member
 from roicrop.store.journal import Entry
 from roicrop.store.writer import Writer
 
@@ -129,27 +130,10 @@ class TarWriter(Writer):
             self._tar = None
 
 
-@lru_cache(maxsize=4096)
-def _members(path: Path, modified_ns: int) -> dict[str, tuple[int, int]]:
-    """Return each member's offset and size. The time keeps a replaced tar out of the cache."""
-    try:
-        with tarfile.open(path, "r:") as tar:
-            return {member.name: (member.offset_data, member.size) for member in tar}
-    except tarfile.TarError as error:
-        raise ValueError(error) from error
-
-
-def load_member(path: Path, member: str) -> NDArray[Any]:
-    offset, size = _members(path, path.stat().st_mtime_ns)[member]
-    with path.open("rb") as file:
-        file.seek(offset)
-        array: NDArray[Any] = np.load(io.BytesIO(file.read(size)), allow_pickle=False)
-    return array
-
-
 def _load(out: Path, cell: str) -> NDArray[Any]:
     name, _, member = cell.partition("#")
-    return load_member(out / name, member)
+    array: NDArray[Any] = np.load(io.BytesIO(read_member(out / name, member)), allow_pickle=False)
+    return array
 
 
 FORMAT = replace(
