@@ -124,9 +124,11 @@ def _parameter(declared: Option) -> inspect.Parameter:
 def _keywords(typed: list[tuple[Option, Any]]) -> dict[str, Any]:
     """Turn what was typed into the keywords of `roicrop.crop`."""
     keywords = {declared.name: value for declared, value in typed if value is not None}
-    if not all("=" in text for text in keywords.get("with_", [])):
-        raise OptionError("--with needs a name for its image.", "Write --with NAME=PATH.")
-    others = keywords["with_"] = _by_name("--with", keywords.get("with_", []))
+    for name, flag in (("with_", "--with"), ("transform", "--transform")):
+        if not all("=" in text for text in keywords.get(name, [])):
+            raise OptionError(f"{flag} needs a name for its image.", f"Write {flag} NAME=PATH.")
+        keywords[name] = _by_name(flag, keywords.get(name, []))
+    others = keywords["with_"]
     for declared, value in typed:
         if declared.metavar is None:
             keywords[declared.name] = not declared.default if value else declared.default

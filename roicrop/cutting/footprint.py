@@ -40,7 +40,7 @@ def _slice_bytes(image: Image) -> int:
     header, channels = image.volume.header, len(image.channels)
     stored = header.stored_type
     voxel_bytes = stored.itemsize * channels
-    volume = image.volume
+    volume = image.stored
     mixed = (
         isinstance(volume, BlockVolume) and volume.interleaved and volume.stream_start is not None
     )

@@ -44,7 +44,8 @@ class MaskCutter:
         )
         from roicrop.regions.masks import PaintedMask
 
-        overlapping = mask.overlapping_slices if isinstance(mask, PaintedMask) else set()
+        stored = self._image.stored
+        overlapping = stored.overlapping_slices if isinstance(stored, PaintedMask) else set()
         for n, array in loaded.sample(patches, sampling, threads):
             overlaps = overlapping and not overlapping.isdisjoint(range(*sampling.spans[n]))
             yield n, array.astype(loaded.stored_type), [OVERLAP] if overlaps else []

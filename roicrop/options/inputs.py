@@ -63,6 +63,16 @@ def option_path_or_data(name: str, value: Any) -> str | InMemory:
     return path_or_data(f"--{name.replace('_', '-')}", value)
 
 
+def named_paths(name: str, value: Any) -> dict[str, str]:
+    """In order of their names, so that the order in which they are given stops no resume."""
+    paths = value.values() if isinstance(value, Mapping) else [None]
+    if not all(isinstance(path, str | os.PathLike) for path in paths):
+        raise OptionError(
+            f"--{name} is not a dict of paths.", "Name each file's image, as in {'adc': 'a.tfm'}."
+        )
+    return {image: checked_path(f"--{name} {image}", value[image]) for image in sorted(value)}
+
+
 def named_inputs(*reserved: str) -> Parser[dict[str, str | InMemory]]:
     def parse(name: str, value: Any) -> dict[str, str | InMemory]:
         if not isinstance(value, Mapping):

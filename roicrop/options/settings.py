@@ -23,6 +23,7 @@ from roicrop.options.inputs import (
     InMemory,
     VolumesLike,
     named_inputs,
+    named_paths,
     option_path_or_data,
 )
 from roicrop.options.parsers import either, one_of, switch, whole_from
@@ -77,6 +78,11 @@ class Options:
         dict, named_inputs(MAIN, MASK), Panel.ALONGSIDE, "NAME=PATH",
         "Another image of the same subject. Give it options as in --clip NAME=0,3000.",
         repeatable=True, is_input=True,
+    )
+    transform: dict[str, str] = option(
+        dict, named_paths, Panel.ALONGSIDE, "NAME=PATH",
+        "A linear ITK transform from the volume to a --with image or the mask, or a folder or "
+        "pattern of them.", repeatable=True, is_input=True,
     )
     stack: bool = option(
         False, switch, Panel.ALONGSIDE, None,
@@ -147,6 +153,12 @@ class Options:
             raise OptionError(
                 "There are options for the boxes of --against, but no --against.", "Give its file."
             )
+        movable = [i.name for i in self.images[1:] if not (i.name == MASK and self.mask_is_self)]
+        for name in self.transform.keys() - movable:
+            raise OptionError(
+                f"--transform names {name!r}, which is no --with image and no --mask PATH.",
+                f"Name one of: {', '.join(movable)}." if movable else "Add --with NAME=PATH.",
+            )
         if self.mask_labels and (self.mask is None or self.mask_is_self):
             raise OptionError(
                 "--mask-labels chooses among the regions of --mask PATH, and there is none.",
@@ -188,5 +200,6 @@ class CuttingKeywords(PatchKeywords, SampleKeywords, BoxKeywords, ImageKeywords,
 class Keywords(CuttingKeywords, total=False):
     """The keywords of `crop` and `iter_patches`: every option but `format`."""
 
+    transform: Mapping[str, PathText] | None
     device: str
     batch_size: str | int | None

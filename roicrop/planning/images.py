@@ -29,7 +29,7 @@ from roicrop.volumes.lining_up import (
     lost_its_header,
 )
 from roicrop.volumes.source import MissingVolumeError, Source
-from roicrop.volumes.volume import Header, Volume
+from roicrop.volumes.volume import Header, MovedVolume, Volume
 
 if TYPE_CHECKING:
     from roicrop.planning.own_regions import OwnVoxels
@@ -59,6 +59,11 @@ class Image:
         return {MAIN: "the volume", MASK: "the mask"}.get(self.options.name, self.options.name)
 
     @property
+    def stored(self) -> Volume:
+        """What reads the voxels. Under `--transform`, its header places them elsewhere."""
+        return self.volume.stored if isinstance(self.volume, MovedVolume) else self.volume
+
+    @property
     def slab_bytes(self) -> int:
         header = self.volume.header
         slices = sum(map(len, self.spans)) * len(self.channels)
@@ -81,7 +86,7 @@ class Image:
 
         With `rows` for each span, its slab's other rows may hold anything.
         """
-        volume = self.volume
+        volume = self.stored
         try:
             if rows and isinstance(volume, BlockVolume) and self._bands_serve(volume):
                 slabs = volume.read_bands(
@@ -92,7 +97,7 @@ class Image:
         except OSError as error:
             raise VolumeError(f"{self.source} cannot be read: {reason(error)}.") from error
         if self.options.name == MASK:
-            return [as_labels(self.source, slab, self.volume) for slab in slabs]
+            return [as_labels(self.source, slab, volume) for slab in slabs]
         return slabs
 
     def _bands_serve(self, volume: BlockVolume) -> bool:
@@ -114,6 +119,20 @@ def open_images(plan: Plan, group: Group) -> list[Image]:
 
 
 def _open_other(
+    plan: Plan, group: Group, main: Header, options: ImageOptions, source: Source
+) -> Image:
+    if options.name not in plan.transforms:
+        return _open_in_place(plan, group, main, options, source)
+    from roicrop.planning.transforms import registration_of
+
+    registration = registration_of(plan, group, options.name, main)
+    # Contours have no grid of their own, and are filled on the volume's as it lies among them.
+    image = _open_in_place(plan, group, registration.in_other_space(main), options, source)
+    image.volume = registration.in_main_space(image.volume, source)
+    return image
+
+
+def _open_in_place(
     plan: Plan, group: Group, main: Header, options: ImageOptions, source: Source
 ) -> Image:
     if options.name != MASK:

@@ -146,6 +146,10 @@ def _plan_boxes(
     )
     if states_no_space:
         raise _no_space(plan)
+    for name, path in options.transform.items():
+        from roicrop.volumes.transforms.finder import TransformFinder
+
+        plan.transforms[name] = TransformFinder(path)
     return plan
 
 

@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from roicrop.planning.drawn_on import DrawnOnVolume
     from roicrop.regions.mask_finder import MaskFinder
     from roicrop.regions.mask_labels import MaskLabels, MaskNumbering
+    from roicrop.volumes.transforms.finder import TransformFinder
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +50,7 @@ class Plan:
     masks: "MaskFinder | None" = None  # for `--mask PATH`
     drawn_on: "dict[Source, DrawnOnVolume]" = field(default_factory=dict)  # by the volume to cut
     against: "Against | None" = None
+    transforms: "dict[str, TransformFinder]" = field(default_factory=dict)  # by image name
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
     @property
@@ -78,6 +80,15 @@ class Plan:
                 kind = MissingPartnerError if isinstance(error, MissingVolumeError) else VolumeError
                 raise kind(f"{option}: {error.message}", error.hint) from error
         return sources
+
+    def transform_file(self, group: Group, name: str) -> Source:
+        try:
+            with self._lock:
+                is_only = not self.catalogs[MAIN].has_several_places
+            return self.transforms[name].find(group.source, group.reference, is_only=is_only)
+        except VolumeError as error:
+            kind = MissingPartnerError if isinstance(error, MissingVolumeError) else VolumeError
+            raise kind(f"--transform {name}: {error.message}", error.hint) from error
 
     def _partner(self, group: Group, name: str) -> Source:
         if name == MASK and self.options.mask_is_self:

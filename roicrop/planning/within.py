@@ -64,6 +64,7 @@ def masked_by_within(plan: Plan) -> Plan | None:
         catalogs={MAIN: main, MASK: masks},
         regions=replace(plan.regions, label_names=None),
         masks=MaskFinder(image, masks, main),
+        transforms={},
     )
 
 

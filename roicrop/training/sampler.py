@@ -2,7 +2,7 @@
 
 import warnings
 import weakref
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Generator, Iterator
 from contextlib import ExitStack, closing
 from typing import Any, Unpack
 
@@ -26,7 +26,7 @@ from roicrop.training.box_labels import label_boxes
 from roicrop.training.boxes import Boxes, plan_boxes, with_boxes_ids
 from roicrop.training.holding import Holder
 from roicrop.training.passes import choose_boxes, copy_numbers, own_share
-from roicrop.training.sampler_options import sampler_options
+from roicrop.training.sampler_options import Transform, sampler_options
 
 _MAX_EPOCH = 2**31
 
@@ -36,7 +36,8 @@ class PatchSampler:
 
     The keywords are `crop`'s. A batch is what a DataLoader makes of `PatchDataset`'s items, with
     its tensors on `device`, and `transform` maps each one. Pass e, counted from 1, gives for each
-    box the patch that `crop --copies` calls `<id>_c<e>`.
+    box the patch that `crop --copies` calls `<id>_c<e>`. A dict as `transform` is `crop`'s
+    option of that name, and a list may hold both a dict and a function.
 
     `label` names the column that a batch gives as "label", and `balance` one whose values are
     drawn equally often. `length` is the patches in a pass. `shard="I/N"` serves one rank of N.
@@ -56,7 +57,7 @@ class PatchSampler:
         length: int | None = None,
         shard: str | None = None,
         memory: int | str | None = None,
-        transform: Callable[[dict[str, Any]], Any] | None = None,
+        transform: Transform | None = None,
         **options: Unpack[CuttingKeywords],
     ) -> None:
         settings, for_plan = sampler_options(

@@ -1,7 +1,7 @@
 """`PatchSampler`'s arguments, checked."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -12,6 +12,7 @@ from roicrop.errors import OptionError
 from roicrop.options import parsers
 from roicrop.options.against_options import AGAINST, BOXES, by_set, tests_the_match
 from roicrop.options.clauses import parse_clause
+from roicrop.options.declaration import PathText
 from roicrop.options.inputs import BoxesLike, VolumesLike
 from roicrop.options.parse import parse_options
 from roicrop.options.settings import CuttingKeywords, Keywords, Options
@@ -27,6 +28,11 @@ _SIZE = re.compile(r"\s*(\d{1,15}(?:\.\d+)?)\s*(?:([KMGT])I?)?B?\s*", re.IGNOREC
 # A pass lists its boxes, at some tens of bytes each.
 _MAX_LENGTH = 1 << 26
 
+_OfBatch = Callable[[dict[str, Any]], Any]
+_Files = Mapping[str, PathText]
+# The word has one meaning in torch, and another in registration.
+Transform = _OfBatch | _Files | Sequence[_OfBatch | _Files]
+
 
 @dataclass(frozen=True)
 class SamplerOptions:
@@ -39,7 +45,7 @@ class SamplerOptions:
     rank: int
     ranks: int
     memory_bytes: int | None
-    transform: Callable[[dict[str, Any]], Any] | None
+    transform: _OfBatch | None
     later_where: tuple[str, ...]  # the tests of columns that exist only once the plan is made
 
 
@@ -53,15 +59,14 @@ def sampler_options(
     length: int | None,
     shard: str | None,
     memory: int | str | None,
-    transform: Callable[[dict[str, Any]], Any] | None,
+    transform: Transform | None,
 ) -> tuple[SamplerOptions, Options]:
     """Return its own options, and those of a plan with one copy of each box."""
     given = {name: value for name, value in keywords.items() if value is not None}
     for name, instead in _REFUSED.items():
         if given.get(name, False) is not False:
             raise OptionError(f"PatchSampler takes no {name}.", instead)
-    if transform is not None and not callable(transform):
-        raise OptionError(f"transform is {transform!r}.", "Give a function of a batch's dict.")
+    given["transform"], of_batch = _two_transforms(transform)
     for_boxes, for_against = by_set(given)
     clauses = parsers.clauses("where", for_boxes.get("where", ()))
     later = tuple(
@@ -85,10 +90,24 @@ def sampler_options(
         None if length is None else parsers.whole_from(1, _MAX_LENGTH)("length", length),
         *parse_shard(shard),
         None if memory is None else _bytes(memory),
-        transform,
+        of_batch,
         later,
     )
     return own, options
+
+
+def _two_transforms(given: Transform | None) -> tuple[_Files | None, _OfBatch | None]:
+    items: list[Any] = list(given) if isinstance(given, list | tuple) else [given]
+    files = [item for item in items if isinstance(item, Mapping)]
+    functions = [item for item in items if callable(item)]
+    if given is not None and (
+        max(len(files), len(functions)) > 1 or len(files) + len(functions) != len(items)
+    ):
+        raise OptionError(
+            f"transform is {given!r}.",
+            "Give a function of a batch's dict, a dict of transform files, or a list of the two.",
+        )
+    return next(iter(files), None), next(iter(functions), None)
 
 
 def _device(given: str | torch.device) -> torch.device:

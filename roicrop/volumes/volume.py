@@ -75,6 +75,17 @@ class Volume(Protocol):
         ...
 
 
+@dataclass(frozen=True, eq=False)
+class MovedVolume:
+    """The voxels of `stored`, under a header that places them elsewhere. None is resampled."""
+
+    header: Header
+    stored: Volume
+
+    def read(self, spans: list[range], channels: range, *, verify: bool) -> list[Slab]:
+        return self.stored.read(spans, channels, verify=verify)
+
+
 def checked_grid(
     where: object,
     shape: tuple[int, int, int],

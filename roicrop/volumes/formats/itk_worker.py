@@ -3,6 +3,7 @@
 import os
 import re
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -62,21 +63,27 @@ def read_array(path: Path, image_io: str) -> NDArray[Any]:
     """Return all the voxels, the slowest axis first."""
     import SimpleITK as sitk
 
+    try:
+        image, lines = with_printed_lines(_reader(path, image_io).Execute)
+    except RuntimeError as error:
+        raise _without_source_lines(error) from error
+    for line in filter(_COMPLAINT.search, lines):
+        raise ValueError(line)
+    voxels: NDArray[Any] = sitk.GetArrayFromImage(image)
+    return voxels
+
+
+def with_printed_lines(call: Callable[[], Any]) -> tuple[Any, list[str]]:
+    """Return the call's result, and what native code printed meanwhile."""
     with tempfile.TemporaryFile() as printed:
         saved = os.dup(2)
         for stream in (1, 2):
             os.dup2(printed.fileno(), stream)
         try:
-            image = _reader(path, image_io).Execute()
-        except RuntimeError as error:
-            raise _without_source_lines(error) from error
+            result = call()
         finally:
             for stream in (1, 2):
                 os.dup2(saved, stream)
             os.close(saved)
         printed.seek(0)
-        lines = printed.read(1 << 16).decode(errors="replace").splitlines()
-    for line in filter(_COMPLAINT.search, lines):
-        raise ValueError(line)
-    voxels: NDArray[Any] = sitk.GetArrayFromImage(image)
-    return voxels
+        return result, printed.read(1 << 16).decode(errors="replace").splitlines()

@@ -1,0 +1,1 @@
+"""The files of `--transform`: finding them, and reading them."""

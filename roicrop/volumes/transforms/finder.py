@@ -1,0 +1,80 @@
+"""Finding the transform that goes with a volume, by the same names that find its mask."""
+
+import re
+from collections import defaultdict
+
+from roicrop.errors import VolumeError
+from roicrop.volumes.discovery.name_index import subject
+from roicrop.volumes.discovery.search import every_file_under, expand
+from roicrop.volumes.formats.file_source import FileSource
+from roicrop.volumes.formats.suffixes import stem
+from roicrop.volumes.source import MissingVolumeError, Source
+
+_SUFFIXES = (".tfm", ".txt", ".mat", ".h5", ".hdf5")
+# Endings that give a file's role, and not its subject. ANTs adds the first two to its prefix.
+_ROLE = re.compile(
+    r"(?<=.)([-_.]?(0GenericAffine|Composite)|[-_. ](transform|xfm|rigid|affine|reg))$",
+    re.IGNORECASE,
+)
+
+
+class TransformFinder:
+    """The transforms under a path or a pattern. Raises a VolumeError if there is none at all."""
+
+    def __init__(self, path: str) -> None:
+        self._path, roots = path, expand(path)
+        self._files = [
+            FileSource(file.stem, root, paths=(file,), pattern_id=pattern_id)
+            for root, pattern_id in roots
+            for file in (every_file_under(root) if root.is_dir() else [root])
+            if file.suffix.lower() in _SUFFIXES or (file == root and len(roots) == 1)
+        ]
+        if not self._files:
+            raise VolumeError(
+                f"{path} holds no transform." if roots else f"{path} does not exist.",
+                "Give a .tfm, .txt, .mat or .h5 file, a folder of them, or a pattern with {id}.",
+            )
+        self._patterned = self._files[0].pattern_id is not None
+        self._by_name: dict[str, list[FileSource]] = defaultdict(list)
+        self._by_subject: dict[str, list[FileSource]] = defaultdict(list)
+        for file in self._files:
+            for name in _names_of(file):
+                self._by_name[name].append(file)
+            for name in {subject(_ROLE.sub("", name)) for name in _names_of(file)}:
+                self._by_subject[name].append(file)
+
+    def find(self, volume: Source, reference: str, *, is_only: bool) -> FileSource:
+        """`reference` is a row's name for the volume. `is_only` says that the run has no other."""
+        if is_only and len(self._files) == 1 and not self._patterned:
+            return self._files[0]
+        if volume.pattern_id and self._patterned:
+            attempts = [self._by_name.get(volume.pattern_id)]
+        else:
+            names = list(filter(None, [volume.pattern_id, volume.name, stem(reference)]))
+            attempts = [
+                *map(self._by_name.get, names),
+                *(self._by_subject.get(subject(name)) for name in names),
+            ]
+        found = next(filter(None, attempts), [])
+        if len(found) > 1:
+            raise VolumeError(
+                f"{len(found)} transforms go with {volume.name}, such as {found[0]} and "
+                f"{found[1]}.",
+                "Pick one with a pattern, as in 'registered/{id}/rigid.tfm'.",
+            )
+        if not found:
+            raise MissingVolumeError(
+                f"Nothing in {self._path} goes with {volume.name}; it holds, for example, "
+                f"{self._files[0]}.",
+                "Give the two the same name, or use patterns with {id}.",
+            )
+        return found[0]
+
+
+def _names_of(file: FileSource) -> set[str]:
+    """Without an id, a file goes by its own name and by those of the folders that were searched."""
+    if file.pattern_id:
+        return {file.pattern_id}
+    below_root = file.path.relative_to(file.root).parent.parts
+    nearest = file.root if file.root != file.path else file.path.parent
+    return {file.name, nearest.absolute().name, *below_root}
