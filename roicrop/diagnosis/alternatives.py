@@ -2,17 +2,20 @@
 
 import shlex
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import product
+from typing import Any, cast
 
 import numpy as np
 
 from roicrop.boxes.box_table import SPACES, BoxTable, Shape, Space
-from roicrop.boxes.tabular.cells_to_boxes import count_from_zero
+from roicrop.boxes.tabular.cells_to_boxes import count_from_zero, mark_mirrored
 from roicrop.boxes.tabular.roles import says_mm
 from roicrop.geometry.arrays import Floats
 from roicrop.options.box_options import BoxOptions
 from roicrop.options.column_roles import CENTER, FIRST, POINT, SECOND, SIZE, role_of
+from roicrop.options.patch_options import SliceOrder
+from roicrop.options.settings import OPTIONS, Options
 
 _MEANINGS = {
     "two corners": FIRST + SECOND,
@@ -25,6 +28,15 @@ _SWAPS = {
     "x and z swapped": (2, 1, 0),
     "y and z swapped": (0, 2, 1),
 }
+_MIRRORS = {
+    "x": "x",
+    "y": "y",
+    "z": "z",
+    "xy": "x and y",
+    "xz": "x and z",
+    "yz": "y and z",
+    "xyz": "x, y and z",
+}
 _SPACE_TITLES = {
     Space.VOXEL: "voxels",
     Space.LPS: "LPS mm",
@@ -35,15 +47,34 @@ _SPACE_TITLES = {
 
 @dataclass(frozen=True)
 class Alternative:
-    """One other way to read the rows.
+    """One way to read the rows, and how it differs from the given one.
 
     `roles` maps each role to the one that its numbers have now, and is empty if none moves.
     """
 
-    options: str  # as they are typed
-    changes: tuple[str, ...]  # in words
-    space: Space | None
-    roles: dict[str, str]
+    reading: BoxOptions  # of which only `one_based`, `inclusive_end` and `mirror` may be new
+    slice_order: SliceOrder | None
+    space: Space | None = None
+    roles: dict[str, str] = field(default_factory=dict)
+    typed: tuple[str, ...] = ()  # the options to add or replace
+    dropped: tuple[str, ...] = ()  # and those to leave out
+    changes: tuple[str, ...] = ()  # in words, one for each mistake
+
+    @property
+    def options(self) -> str:
+        without = f"without {' '.join(self.dropped)}" if self.dropped else ""
+        return ", ".join(filter(None, [" ".join(self.typed), without]))
+
+    def adding(self, typed: str, *changes: str, **fields: Any) -> "Alternative":
+        return replace(self, typed=(*self.typed, typed), changes=self.changes + changes, **fields)
+
+    def dropping(self, option: str, *changes: str, **fields: Any) -> "Alternative":
+        dropped = (*self.dropped, option)
+        return replace(self, dropped=dropped, changes=self.changes + changes, **fields)
+
+    def has_space(self, rows: BoxTable, *spaces: Space) -> bool:
+        """Whether any of the rows is in one of these spaces, when read in this way."""
+        return bool(np.isin(rows.space if self.space is None else self.space, spaces).any())
 
     def apply(self, rows: BoxTable, given: BoxOptions) -> BoxTable:
         """Return the rows as they would have been read with these options."""
@@ -54,24 +85,81 @@ class Alternative:
             _reassign(other, self.roles)
         if self.space is not None:
             other.space[:] = self.space
-        count_from_zero(other, given)
+        count_from_zero(other, self.reading)
+        mark_mirrored(other, self.reading.mirror)
         return other
 
 
-def alternatives_to(rows: BoxTable, given: BoxOptions) -> list[Alternative]:
-    """Return every mix of the usual mistakes that options can undo for the file of these rows."""
+def as_given(options: Options) -> Alternative:
+    return Alternative(options.reading, options.patch.slice_order)
+
+
+def alternatives_to(rows: BoxTable, given: Alternative) -> list[Alternative]:
+    """Return `given`, and then every mix of another space and other columns that its file takes."""
+    spaces = [given] + [
+        given.adding(f"--space {space.name.lower()}", _SPACE_TITLES[space], space=space)
+        for space in _spaces(rows)
+    ]
     readings = []
-    for space, (options, changes, roles) in product(_spaces(rows), _arrangements(rows, given)):
-        if space is not None:
-            options = f"--space {space.name.lower()} {options}".strip()
-            changes = (_SPACE_TITLES[space], *changes)
-        if options:
-            readings.append(Alternative(options, changes, space, roles))
+    for one, (typed, changes, roles) in product(spaces, _arrangements(rows, given.reading)):
+        other = one.adding(typed, *changes, roles=roles) if typed else one
+        if roles and not typed:  # the columns' own names say it
+            other = one.dropping("--columns", *changes, roles=roles)
+        # New names for the columns say what `--layout` said.
+        renames = typed.startswith("--columns") and not set(changes).isdisjoint(_MEANINGS)
+        readings.append(other.dropping("--layout") if renames and one.reading.layout else other)
     return readings
 
 
-def _spaces(rows: BoxTable) -> Iterator[Space | None]:
-    yield None
+def with_each_mirror(rows: BoxTable, one: Alternative) -> list[Alternative]:
+    """Return `one`, and then the same with other axes counted from their far end."""
+    if "--mirror" in rows.refuses or not one.has_space(rows, Space.VOXEL, Space.NORMALIZED):
+        return [one]
+    has_z = not (rows.flat & np.isnan(rows.slice)).all() and one.slice_order != SliceOrder.NUMBER
+    readings, now = [one], one.reading.mirror
+    if now:
+        unmirrored = replace(one.reading, mirror=None)
+        readings.append(one.dropping("--mirror", "no axis mirrored", reading=unmirrored))
+    for axes, words in _MIRRORS.items():
+        if axes != now and (has_z or "z" not in axes):
+            mirrored = replace(one.reading, mirror=axes)
+            change = f"{words} counted from the far end"
+            readings.append(one.adding(f"--mirror {axes}", change, reading=mirrored))
+    return readings
+
+
+def with_each_slice_order(rows: BoxTable, one: Alternative) -> list[Alternative]:
+    """Return `one`, and then the same with the slices of a DICOM series counted in other ways."""
+    counts_slices = rows.flat.any() or one.has_space(rows, Space.VOXEL, Space.NORMALIZED)
+    if not (counts_slices and rows.order_unstated.any()) or one.slice_order is SliceOrder.NUMBER:
+        return [one]
+    return [one] + [
+        one.adding(f"--slice-order {order}", f"slices counted by {order}", slice_order=order)
+        for order in (SliceOrder.POSITION, SliceOrder.INSTANCE)
+        if order is not one.slice_order
+    ]
+
+
+def with_each_count(rows: BoxTable, one: Alternative) -> list[Alternative]:
+    """Return `one`, and then the readings that move its boxes' ends by a voxel."""
+    if "--one-based" in rows.refuses or not one.has_space(rows, Space.VOXEL):
+        return [one]
+    readings = [one, _switched(one, "one_based", "counted from 1", "counted from 0")]
+    if "x2" in one.roles if one.roles else (rows.shape == Shape.CORNERS).any():
+        words = "the last voxel included", "the last voxel left out"
+        readings += [_switched(each, "inclusive_end", *words) for each in readings]
+    return readings
+
+
+def _switched(one: Alternative, name: str, when_on: str, when_off: str) -> Alternative:
+    flag, value = OPTIONS[name].flag, {name: not getattr(one.reading, name)}
+    reading = replace(one.reading, **cast("dict[str, Any]", value))
+    if value[name]:
+        return one.adding(flag, when_on, reading=reading)
+    return one.dropping(flag, when_off, reading=reading)
+
+
+def _spaces(rows: BoxTable) -> Iterator[Space]:
     now = set(rows.space.tolist())
     # A format that is in voxels by definition refuses --space, as does a file of several spaces.
     if len(now) > 1 or (now == {Space.VOXEL} and not rows.order_unstated.all()):
@@ -113,9 +201,11 @@ def _arrangements(
         if new == now:  # columns that keep their meaning need no mention
             pairs = {role: name for role, name in pairs.items() if role_of(name) != role}
         options = "--columns " + shlex.quote(",".join(f"{r}={n}" for r, n in pairs.items()))
-        if given.layout and new != now:
-            options += ", without --layout"
-        yield options, tuple(filter(None, [meaning if new != now else "", swap])), roles
+        yield (
+            options if pairs else "",
+            tuple(filter(None, [meaning if new != now else "", swap])),
+            roles,
+        )
 
 
 def _columns_in_use(rows: BoxTable, given: BoxOptions) -> dict[str, str]:

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from roicrop.boxes.box_table import BoxTable, Texts, texts
+from roicrop.diagnosis.extents import Targets, extents_of_region
 from roicrop.diagnosis.row_labels import label_numbers, text_column
 from roicrop.geometry.arrays import Bools, Floats, Ints
 from roicrop.geometry.grid import Grid, transform
@@ -73,6 +74,22 @@ class Labelled:
                 self._parts[number] = self._part(number)
             shares[own] = _mean_over(boxes, rows[own], *self._parts[number])
         return shares
+
+    def targets(self, grid: Grid, *, by_slice: bool) -> Targets:
+        """Return the ends in `grid` of each region and of its parts, or of those in each slice."""
+        found = [
+            (number, part)
+            for number, block in self._extents.items()
+            for part in extents_of_region(
+                np.any(self._labels_czyx[:, *block] == number, axis=0).T,
+                [side.start for side in block[::-1]],
+                self._header.grid,
+                grid,
+                by_slice=by_slice,
+            )
+        ]
+        regions = np.array([number for number, _ in found], np.int64)
+        return Targets(np.array([ends for _, ends in found]).reshape(-1, 2, 3), regions)
 
     def _if_present(self, numbers: Ints) -> Ints:
         if (numbers == ANY).all():  # finding the extents would load SciPy for nothing

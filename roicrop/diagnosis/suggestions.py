@@ -1,14 +1,15 @@
-"""Which options would make badly fitting boxes fit. None is ever applied."""
+"""Which options would bring boxes into their volumes, or onto some of a mask. None is applied."""
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from roicrop.boxes.box_table import BoxTable, Shape, Space
-from roicrop.diagnosis.alternatives import Alternative, alternatives_to
+from roicrop.boxes.box_table import BoxTable, Shape, Space, concatenate
+from roicrop.diagnosis.alternatives import Alternative, alternatives_to, as_given, with_each_mirror
+from roicrop.diagnosis.hints import LISTED, Diagnosis, Suggestion, scaled_suggestion, suggestion
 from roicrop.diagnosis.labelled import ANY, Labelled
 from roicrop.diagnosis.measures import share_inside
 from roicrop.geometry.arrays import Bools, Floats
@@ -27,8 +28,7 @@ _NEAR = 0.5
 # Every reading is tried on a small sample, and the best few are then counted on a large one.
 _SMALL_SAMPLE = 12, 600  # volumes, rows
 _LARGE_SAMPLE = 500, 10_000
-_FINALISTS = 6
-_SUGGESTED = 3
+_FINALISTS = 8
 
 
 class ByMask(NamedTuple):
@@ -44,41 +44,6 @@ class _Score(NamedTuple):
     fit: int
     near: int  # those that fit, and those that overhang
     with_region: int  # those that have a region of their own to hold
-
-
-@dataclass(frozen=True)
-class Suggestion:
-    """Options to pass, what they mean in words, and how many boxes then fit."""
-
-    options: str
-    meaning: str
-    fit: int
-
-
-@dataclass(frozen=True)
-class Diagnosis:
-    """Other ways to read a box file, under which its boxes fit better.
-
-    Of the `boxes`, some were `tried`, and `fit` of those fit as given. If `by_mask`, a box fits
-    when it holds a label of the mask: if also `by_region`, its own, where its row names one.
-    """
-
-    boxes: int
-    tried: int
-    fit: int
-    by_mask: bool
-    suggestions: list[Suggestion]
-    by_region: bool = False
-
-    def sentences(self) -> Iterator[str]:
-        verb = "hold a label" if self.by_mask else "fit"
-        verb = "hold their region" if self.by_region else verb
-        sampled = " boxes tried" if self.tried < self.boxes else ""
-        for n, other in enumerate(self.suggestions):
-            count = f"all {other.fit:,}" if other.fit == self.tried else f"{other.fit:,}"
-            start = f"{self.fit:,} of {self.tried:,}{sampled} {verb} as given; " if n == 0 else ""
-            also = " also" if n > 0 else ""
-            yield f"{start}{count}{also} {verb} with {other.options} ({other.meaning})"
 
 
 def spread(items: list[Item], count: int) -> list[Item]:
@@ -118,33 +83,63 @@ def diagnose(plan: Plan, headers: Headers, by_mask: ByMask | None = None) -> Dia
         return None
     sample = _sample(plan, headers, *_SMALL_SAMPLE)
     rows = plan.table.take(np.concatenate([group.rows[:2000] for group in sample]))
-    readings = alternatives_to(rows, plan.options.reading)
-    if not readings:
-        return None
+    readings = alternatives_to(rows, as_given(plan.options))
+    if by_mask:  # no box leaves its volume by being mirrored, so only a mask can tell
+        mirrored = (new for one in readings for new in with_each_mirror(rows, one)[1:])
+        readings += [one for one in mirrored if len(one.changes) <= 2]
+    readings = readings[1:]
 
     tried, given, scores = _score(plan, headers, sample, readings, by_mask)
-    ranked = _ranked(readings, scores)[:_FINALISTS]
+    ranked = _ranked(readings, scores)
     larger = _sample(plan, headers, *_LARGE_SAMPLE)
-    if by_mask is None and ranked[0][1] > given and sum(map(len, larger.values())) > tried:
-        readings = [reading for reading, _ in ranked]
-        tried, given, scores = _score(plan, headers, larger, readings, None)
-        ranked = _ranked(readings, scores)
+    promising = [reading for reading, score in ranked[:_FINALISTS] if score > given]
+    if by_mask is None and promising and sum(map(len, larger.values())) > tried:
+        sample = larger
+        tried, given, scores = _score(plan, headers, sample, promising, None)
+        ranked = _ranked(promising, scores)
 
-    better = [(r, score.fit) for r, score in ranked if _clearly_better(score, given, tried)]
+    better = [
+        (len(reading.changes), suggestion(reading, score.fit))
+        for reading, score in ranked
+        if _clearly_better(score, given, tried)
+    ]
+    if by_mask is None and 5 * (tried - given.near) >= tried:
+        better += [(1, found) for found in _shrunk_to_fit(plan, headers, sample)]
     if not better:
         return None
-    # One mistake is likelier than two, so among nearly equal fits the fewest changes win.
-    best = better[0][1]
-    close = [(r, fit) for r, fit in better if best - fit <= 0.02 * tried]
-    fewest = min(len(reading.changes) for reading, _ in close)
-    suggestions = [
-        Suggestion(reading.options, ", ".join(reading.changes), fit)
-        for reading, fit in close
-        if len(reading.changes) == fewest
-    ]
-    boxes = sum(len(group.rows) for group in plan.matches.groups)
-    masked, by_region = by_mask is not None, given.with_region > 0
-    return Diagnosis(boxes, tried, given.fit, masked, suggestions[:_SUGGESTED], by_region)
+    # One mistake is likelier than two, so among nearly equal fits the fewest changes come first.
+    best = max(found.fit for _, found in better)
+    better.sort(key=lambda pair: pair[0])
+    close = [found for _, found in better if best - found.fit <= 0.02 * tried]
+    by_region = given.with_region > 0
+    return Diagnosis(
+        boxes=sum(len(group.rows) for group in plan.matches.groups),
+        tried=tried,
+        fit=given.fit,
+        by_mask=by_mask is not None,
+        suggestions=close[:LISTED],
+        by_region=by_region,
+        test="hold their region" if by_region else "hold a label" if by_mask else "fit",
+        readings=len(close),
+    )
+
+
+def _shrunk_to_fit(
+    plan: Plan, headers: Headers, sample: dict[Group, BoxTable]
+) -> Iterator[Suggestion]:
+    """Yield the factors that bring voxel boxes into their volumes, if they lack nothing else."""
+    table = concatenate(list(sample.values()))
+    if plan.options.reading.drawn_on or "--drawn-on" in table.refuses:
+        return
+    shapes = [np.tile(headers[g].grid.shape, (len(rows), 1)) for g, rows in sample.items()]
+    half = np.where((table.shape == Shape.SPHERE)[:, None], 0, table.size / 2)
+    low, high = table.center - half, table.center + half
+    high[table.flat, 2] = np.nan_to_num(table.slice[table.flat])
+    sound = (table.space == Space.VOXEL) & ((high >= low) & (low > -half / 4 - 1)).all(axis=1)
+    factors = 1 / (high / np.concatenate(shapes)).max(axis=0, initial=1)
+    if sound.mean() >= 0.99 and factors.min() < _INSIDE:
+        words = "x, y and z times at most {}, as on a copy with more voxels"
+        yield scaled_suggestion(as_given(plan.options), int(sound.sum()), factors, words)
 
 
 def _sample(plan: Plan, headers: Headers, volumes: int, rows: int) -> dict[Group, BoxTable]:
@@ -165,7 +160,7 @@ def _score(
     by_mask: ByMask | None,
 ) -> tuple[int, _Score, list[_Score]]:
     """Return how many boxes were tried, their score as given, and that in each reading."""
-    given = Alternative("", (), None, {})
+    given = as_given(plan.options)
     counts = np.zeros((len(readings) + 1, 3), np.int64)
     for group, rows in sample.items():
         # The order of slices moves no box out of its volume, and a row that lacks it says so.

@@ -98,7 +98,7 @@ def test_numbers_that_repeat_count_if_the_boxes_bear_them_out(case):
     assert regions(checked(*case(numbers, numbers))) == numbers
     swapped = checked(*case(numbers, numbers, LOW[:, ::-1]))
     assert len(swapped["findings"]["unlabelled"]) == 6
-    assert "0 of 6 hold their region as given; all 6 hold" in swapped["hints"][0]
+    assert "0 of 6 hug a region as given; all 6 hug" in swapped["hints"][0]
 
 
 @pytest.fixture
@@ -145,7 +145,7 @@ def test_a_regions_share_is_right_among_uneven_slices(tmp_path):
 
 
 def test_the_verdict_claims_no_more_than_was_measured(case):
-    assert "Each box holds its own region" in run("check", *case(SIX)).stderr
+    assert "Each box holds some of its own region" in run("check", *case(SIX)).stderr
     assert "The boxes fit their volumes; only" in run("check", *case(SIX)[:2]).stderr
     result = run("check", *case([0, 1] * 3))
     assert "need not be the right one" in result.stderr

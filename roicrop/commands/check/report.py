@@ -1,5 +1,6 @@
 """The result of `check`, as lines to read and as JSON."""
 
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -8,8 +9,8 @@ import numpy as np
 from roicrop.commands.check.findings import Finding, percent
 from roicrop.commands.check.judging import Judgement
 from roicrop.commands.check.survey import Survey
+from roicrop.diagnosis.hints import Diagnosis, with_options
 from roicrop.diagnosis.labelled import ANY
-from roicrop.diagnosis.suggestions import Diagnosis
 from roicrop.geometry.arrays import Floats
 from roicrop.names import counted
 from roicrop.planning.outcomes import EMPTY_MASK
@@ -95,20 +96,39 @@ class Report:
             return f"{cut} and fail {counted(self.failed, 'box')}."
         if self.diagnosis:
             return f"{cut}, but the boxes fit better when read in another way."
-        return f"{cut}; see the warnings." if self.findings else f"{cut}. {self._what_is_known()}"
+        said = f"{cut}; see the warnings." if self.findings else f"{cut}. {self._what_is_known()}"
+        return " ".join([said, *self._how_closely()])
 
     def _what_is_known(self) -> str:
         """Claim no more than was measured: a misplaced box can fit, and lie on another label."""
         if empty := int((self.survey.skipped == EMPTY_MASK.message).sum()):
             return f"It would skip {empty:,} whose mask holds no label."
         measured = ~np.isnan(self.survey.labelled)
+        if not measured.any() and self.judgement.hugging:
+            return "The boxes fit their volumes."
         if not measured.any():
             return (
                 "The boxes fit their volumes; only pictures or --mask can tell if they are right."
             )
         if (self.survey.region[measured] != ANY).all():
-            return "Each box holds its own region of the mask."
+            return "Each box holds some of its own region of the mask."
         return "Each box holds some label of the mask, which need not be the right one."
+
+    def _how_closely(self) -> Iterator[str]:
+        if (hugging := self.judgement.hugging) is None:
+            return
+        counts, what = hugging.counts(), "a region" if hugging.search.by_mask else "a match"
+        words = {
+            "flush": f"flush with {what}",
+            "loose": f"loose around {what}",
+            "cutting": f"centred on {what} but short of its ends",
+            "astray": f"not centred on {what}",
+        }
+        parts = [f"{counts[kind]:,} {text}" for kind, text in words.items() if counts[kind]]
+        yield f"Of {counts['tried']:,} tried: {'; '.join(parts)}."
+        if hugging.as_good:
+            others = " or ".join(map(with_options, hugging.as_good))
+            yield f"They may still be a voxel off: the copy's rounding fits as well {others}."
 
     def _judged_by(self) -> str:
         regions = self.survey.region[~np.isnan(self.survey.labelled) & self.survey.leads]
@@ -173,7 +193,7 @@ class Report:
 
     def as_json(self) -> dict[str, Any]:
         """Return everything, with no list cut short."""
-        plan = self.survey.plan
+        plan, hugging = self.survey.plan, self.judgement.hugging
         return {
             **self._counts,
             "reading": plan.table.reading,
@@ -182,6 +202,7 @@ class Report:
             "labelled": _quantiles(self.survey.labelled[self.survey.leads]),
             "disk": {"bytes": self._disk_bytes, "before_compression": self._compressed},
             "findings": {f.kind: plan.matches.ids[f.rows].tolist() for f in self.findings},
+            "hugging": hugging and hugging.counts() | {"as_good": hugging.as_good},
             "diagnosis": self.diagnosis and asdict(self.diagnosis),
             "hints": self.hints,
             "warnings": self.warnings,

@@ -1,15 +1,18 @@
 """What `crop` would do with each box, worked out from headers."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from roicrop.boxes.box_table import BoxTable, Shape, Texts, blank_texts
 from roicrop.cutting.empty_masks import rows_with_empty_masks
+from roicrop.diagnosis.extents import Targets
 from roicrop.diagnosis.labelled import ANY, Labelled
 from roicrop.diagnosis.measures import distance_outside_mm, share_inside, sides_mm
 from roicrop.diagnosis.row_labels import text_column
-from roicrop.diagnosis.suggestions import fitting
+from roicrop.diagnosis.suggestions import fitting, spread
+from roicrop.errors import VolumeError
 from roicrop.geometry.arrays import Bools, Floats, Ints
 from roicrop.options.image_options import MASK
 from roicrop.options.settings import Options
@@ -22,6 +25,8 @@ from roicrop.planning.volume_plan import VolumePlan, plan_volume
 from roicrop.runtime.schedule import Unreadable
 from roicrop.store.formats import output_format
 from roicrop.volumes.volume import Header
+
+VOLUMES_DIAGNOSED = 24
 
 _ROWS_AT_ONCE = 1 << 14
 # Boxes that agree to this many mm are the same box.
@@ -59,6 +64,9 @@ class Survey:
     fits: Bools
     repeats: Ints  # the earlier row with the same box, or -1
     disk_bytes: Ints
+    # The volumes whose masks the diagnosis measures, and what it found in those.
+    sampled: set[Group]
+    targets: dict[Group, Targets] = field(default_factory=dict)
     headers: dict[Group, Header] = field(default_factory=dict)
     orientations: dict[Group, str] = field(default_factory=dict)
     warnings: dict[Group, dict[str, Ints]] = field(default_factory=dict)
@@ -67,6 +75,11 @@ class Survey:
     def ok(self) -> Bools:
         ok: Bools = (self.fault == "") & (self.skipped == "")
         return ok
+
+    @property
+    def can_be_misread(self) -> bool:
+        """Regions and whole volumes have only one reading."""
+        return self.plan.options.boxes is not None and not self.plan.regions.files
 
     def region_title(self, row: int) -> str:
         """Name the row's region, with the name that the mask gives it, if any."""
@@ -84,6 +97,7 @@ class Survey:
 
 def empty_survey(plan: Plan) -> Survey:
     count, (_, given_rows) = len(plan.table), plan.matches.as_given()
+    with_boxes = [group for group in plan.matches.groups if given_rows[group.rows[0]] >= 0]
     return Survey(
         plan,
         given_rows,
@@ -106,6 +120,7 @@ def empty_survey(plan: Plan) -> Survey:
         fits=np.zeros(count, bool),
         repeats=np.full(count, -1, np.int64),
         disk_bytes=np.zeros(count, np.int64),
+        sampled=set(spread(with_boxes, VOLUMES_DIAGNOSED)),
     )
 
 
@@ -121,6 +136,7 @@ class Measured:
     planned: VolumePlan
     columns: dict[str, np.ndarray]
     empty_rows: list[int]  # which --skip-empty skips
+    targets: Targets | None = None
 
     def enter(self, survey: Survey) -> None:
         planned, group = self.planned, self.planned.group
@@ -135,6 +151,8 @@ class Measured:
         survey.covered[planned.rows] = np.where(negative, np.nan, planned.patches.covered)
         survey.disk_bytes[planned.rows] = _disk_bytes(planned, survey.plan.options)
         survey.headers[group] = planned.images[0].volume.header
+        if self.targets:
+            survey.targets[group] = self.targets
         survey.orientations[group] = planned.orientation
         survey.warnings[group] = {
             text: planned.rows[applies] for text, applies in planned.warnings.items()
@@ -149,7 +167,15 @@ def measure(survey: Survey, group: Group) -> Measured:
     if not len(leads):
         return Measured(planned, {}, empty_rows)
     header = planned.images[0].volume.header
-    mask = labelled_of(planned, plan) if len(planned.rows) else None
+    mask = targets = None
+    if len(planned.rows):
+        mask = labelled_of(planned, plan)
+    elif group in survey.sampled:
+        with suppress(VolumeError):  # its boxes keep the faults that `crop` would give them
+            mask = labelled_of(planned, plan)
+    if mask and group in survey.sampled and survey.can_be_misread:
+        by_slice = plan.given.table.flat[survey.given_rows[leads]].all()
+        targets = mask.targets(header.grid, by_slice=bool(by_slice))
     parts = []
     for start in range(0, len(leads), _ROWS_AT_ONCE):
         rows = plan.given.table.take(survey.given_rows[leads[start : start + _ROWS_AT_ONCE]])
@@ -174,7 +200,7 @@ def measure(survey: Survey, group: Group) -> Measured:
     _, first, same = np.unique(columns["repeats"], return_index=True, return_inverse=True)
     earlier = leads[first[same]]
     columns["repeats"] = np.where((earlier < leads) & (columns["inside"] > 0), earlier, -1)
-    return Measured(planned, columns, empty_rows)
+    return Measured(planned, columns, empty_rows, targets)
 
 
 def _on_mask(mask: Labelled, rows: BoxTable, boxes: Placed) -> dict[str, np.ndarray]:

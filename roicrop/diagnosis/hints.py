@@ -1,0 +1,83 @@
+"""What a diagnosis found, and its wording."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from roicrop.diagnosis.alternatives import Alternative
+
+LISTED = 4
+# Only the user knows where the copy is.
+DRAWN_ON = "--drawn-on PATH"
+
+
+@dataclass(frozen=True)
+class Suggestion:
+    """Options to pass, what they mean in words, and how many boxes then fit.
+
+    Where it names `--drawn-on`, the `factors` turn the boxes' numbers into the volume's voxels.
+    """
+
+    options: str
+    meaning: str
+    fit: int
+    factors: tuple[float, ...] | None = None
+
+
+def suggestion(reading: Alternative, fit: int) -> Suggestion:
+    return Suggestion(reading.options, ", ".join(reading.changes), fit)
+
+
+def scaled_suggestion(
+    reading: Alternative, fit: int, factors: Iterable[float], words: str
+) -> Suggestion:
+    """`words` describes the copy, and has {} in place of the factors."""
+    rounded = tuple(float(f"{factor:.3g}") for factor in factors)
+    scaled = reading.adding(DRAWN_ON, words.replace("{}", listed(rounded, ", ")))
+    return Suggestion(scaled.options, ", ".join(scaled.changes), fit, rounded)
+
+
+def with_options(options: str) -> str:
+    return options if options.startswith("without") else f"with {options}"
+
+
+def listed(values: Iterable[float], separator: str) -> str:
+    return separator.join(f"{value:.4g}" for value in values)
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """Other ways to read a box file, under which its boxes fit better.
+
+    Of the `boxes`, some were `tried`, and `fit` of those pass the `test` as given. If `by_mask`,
+    that test goes by the mask: if also `by_region`, by a box's own region, where its row names one.
+    `readings` counts all that pass about equally, of which the simplest are the `suggestions`.
+    """
+
+    boxes: int
+    tried: int
+    fit: int
+    by_mask: bool
+    suggestions: list[Suggestion]
+    by_region: bool = False
+    test: str = "fit"
+    readings: int = 1
+
+    def sentences(self) -> Iterator[str]:
+        sampled = " boxes tried" if self.tried < self.boxes else ""
+        given = f"{self.fit:,} of {self.tried:,}{sampled} {self.test} as given; "
+        for n, other in enumerate(self.suggestions):
+            count = f"all {other.fit:,}" if other.fit == self.tried else f"{other.fit:,}"
+            start = f"{given}{count}" if n == 0 else f"{count} also"
+            yield f"{start} {self.test} {with_options(other.options)} ({other.meaning})"
+        only_fit = self.test == "fit"
+        settle = "`roicrop check` can tell by --mask or --against, or draw the boxes with --png"
+        if self.readings > 1:
+            order = "the simplest is first"
+            if self.readings > len(self.suggestions):
+                order = f"these are the {len(self.suggestions)} simplest"
+            yield (
+                f"{self.readings} readings do about as well, and nothing here tells them apart; "
+                f"{order}. {settle if only_fit else 'Look at the boxes with --png'}"
+            )
+        elif only_fit:
+            yield f"a wrong box can fit too. {settle}"

@@ -1,0 +1,231 @@
+"""The search for the readings that bring boxes closest to their targets.
+
+Readings that move a box far are ranked by cost on a few boxes. The best of them are then tried on
+more, each with the count, from 0 or 1 and with or without the last voxel, that suits it.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from roicrop.boxes.box_table import Space
+from roicrop.diagnosis import scaling
+from roicrop.diagnosis.alternatives import (
+    Alternative,
+    alternatives_to,
+    as_given,
+    with_each_count,
+    with_each_mirror,
+    with_each_slice_order,
+)
+from roicrop.diagnosis.scaling import Scale
+from roicrop.diagnosis.trial import Case, Matched, Trial
+from roicrop.geometry.arrays import Floats
+from roicrop.planning.plan import Plan
+
+_FEW_BOXES, _MANY_BOXES = 16, 300
+_FINALISTS = 6
+# Where all of a volume's boxes are needed to find the matches, the rounds take about so many.
+_FEW_ROWS, _MANY_ROWS = 300, 3000
+# In voxels: an end this close to its target's is flush with it.
+_FLUSH = 0.3
+MOST = 0.8
+# A detector misses some, and finds others that are not there.
+_MOST_OF_MATCHES = 0.5
+# A reading that moves the ends by a voxel must leave them, on average, within this share of that
+# move from their targets' ends. Otherwise it would only even out a margin.
+_LEFT_OF_A_MOVE = 0.4
+# Costs are logs of chances. One mistake is likelier than two by the first of these, and three
+# free factors can gain the second by chance.
+_COST_OF_A_MISTAKE, _COST_OF_FACTORS = 1.5, 10
+# Fewer boxes than this can lie near some target by chance.
+_BEYOND_CHANCE = 6
+# In voxels. Smaller offsets come from rounding, or from the count of voxels.
+_LEAST_OFFSET = 1.5
+# In voxels: copies differ this much in where they put their first voxel.
+_UNKNOWN_ORIGIN = 0.5
+
+
+@dataclass(frozen=True, eq=False)
+class Attempt:
+    """A reading, perhaps with a scale or an offset, and where it puts the boxes."""
+
+    reading: Alternative
+    matched: Matched
+    scale: Scale | None = None
+    offset: Floats | None = None
+
+    @property
+    def is_of_a_copy(self) -> bool:
+        return self.scale is not None or self.offset is not None
+
+    @cached_property
+    def cost(self) -> float:
+        mistakes = len(self.reading.changes) + len(self.reading.reading.mirror or "") / 10
+        return self.matched.cost + _COST_OF_A_MISTAKE * mistakes
+
+
+class Search:
+    """The readings of a plan's boxes. `missing` says that many touch no target, as given."""
+
+    def __init__(self, plan: Plan, cases: list[Case], missing: bool) -> None:
+        self._plan, self._missing = plan, missing
+        self.trial = Trial(plan, _affordable(cases, _MANY_ROWS), _MANY_BOXES)
+        self.by_mask = cases[0].targets.regions is not None
+        self.most = MOST if self.by_mask else _MOST_OF_MATCHES
+
+    @cached_property
+    def _copy_steps(self) -> Floats | None:
+        """With `--drawn-on`, the size of that volume's voxels in those of the first case."""
+        case = self.trial.cases[0]
+        other = self._plan.drawn_on_header(case.group)
+        if other is None:
+            return None
+        return np.sort(other.grid.spacing_mm) / np.sort(case.header.grid.spacing_mm)
+
+    @property
+    def slack(self) -> float:
+        """Boxes that were drawn on another grid are no truer than its voxels or the volume's."""
+        return _FLUSH if self._copy_steps is None else max(float(self._copy_steps.max()), 1)
+
+    @cached_property
+    def _few(self) -> Trial:
+        return Trial(self._plan, _affordable(self.trial.cases, _FEW_ROWS), _FEW_BOXES)
+
+    @cached_property
+    def _readings(self) -> list[Alternative]:
+        rows = self.trial.rows
+        readings = alternatives_to(rows, as_given(self._plan.options))
+        orders = (case.header.instance_order for case in self.trial.cases)
+        if any(order is not None and (np.diff(order) != 1).any() for order in orders):
+            readings = [new for one in readings for new in with_each_slice_order(rows, one)]
+        return [new for one in readings for new in with_each_mirror(rows, one)]
+
+    @cached_property
+    def _ends_of_few(self) -> Floats:
+        """Where the last voxel counts, a box of one slice has no extent until that is said."""
+        ends = self._few.ends(self._readings)
+        rows = self._few.rows
+        if ((rows.size == 0) & (rows.size.any(axis=1) & ~rows.flat)[:, None]).any():
+            longer = [with_each_count(rows, one)[-1] for one in self._readings]
+            ends = np.where(np.isnan(ends), self._few.ends(longer), ends)
+        return ends
+
+    def attempt(self, reading: Alternative) -> Attempt:
+        return Attempt(reading, self.trial.matched(self.trial.ends([reading])[0]))
+
+    def unscaled(self) -> list[Attempt]:
+        """Return the best readings, the very best first."""
+        given = self.best_count(self._readings[0])
+        if given.matched.flush(self.slack).all() and self.slack == _FLUSH:
+            return [given]
+        costs = self._few.costs(self._ends_of_few)
+        costs += [_COST_OF_A_MISTAKE * len(one.changes) for one in self._readings]
+        best = [n for n in np.argsort(costs, kind="stable")[:_FINALISTS].tolist() if n]
+        attempts = [given, *(self.best_count(self._readings[n]) for n in best)]
+        return sorted(attempts, key=lambda attempt: attempt.cost)
+
+    def on_copies(self, rival: Attempt) -> list[Attempt]:
+        """Return the best readings with a scale or an offset, unless `rival` leaves no need."""
+        rows, matched = self.trial.rows, rival.matched
+        if self._plan.options.reading.drawn_on or "--drawn-on" in rows.refuses:
+            return []
+        is_near = matched.around.mean() >= MOST
+        if is_near and matched.enclosing(self.slack).mean() >= MOST:
+            return []
+        attempts = [*self._scaled(), *self._shifted()]
+        if is_near:  # so it must do more than even out their margins
+            attempts = [one for one in attempts if _mends(one.matched, matched, _UNKNOWN_ORIGIN)]
+        return sorted(attempts, key=lambda attempt: attempt.cost)
+
+    def _shifted(self) -> Iterator[Attempt]:
+        trial, reading = self.trial, self._readings[0]
+        if len(trial) >= _BEYOND_CHANCE and reading.has_space(trial.rows, Space.VOXEL):
+            (ends,) = trial.ends([reading])
+            offset = scaling.best_offset(trial, ends)
+            if offset is not None and np.abs(offset).max() >= _LEAST_OFFSET:
+                yield Attempt(reading, trial.matched(ends + offset), offset=offset)
+
+    def _scaled(self) -> Iterator[Attempt]:
+        rows = self.trial.rows
+        guesses = [
+            (found[0] + _COST_OF_A_MISTAKE * len(one.changes), one, found[1])
+            for one, ends in zip(self._readings, self._ends_of_few, strict=True)
+            if one.has_space(rows, Space.VOXEL)
+            and (found := scaling.best_guess(self._few, one, ends))
+        ]
+        for _, reading, guess in sorted(guesses, key=lambda guess: guess[0])[:_FINALISTS]:
+            scale = guess
+            (ends,) = self.trial.ends([reading])
+            for any_shift in (False, False, True):
+                scale = scaling.refined(self.trial, reading, ends, scale, any_shift=any_shift)
+            yield self.best_count(reading, scale)
+
+    def counts_of(self, reading: Alternative, scale: Scale | None = None) -> list[Attempt]:
+        """Return the reading, and then the same with each other way to count voxels."""
+        readings = with_each_count(self.trial.rows, reading)
+        ends = self.trial.ends(readings)
+        if scale:
+            ends = scale.applied(self.trial, reading, ends)
+        pairs = zip(readings, ends, strict=True)
+        return [Attempt(one, self.trial.matched(own), scale) for one, own in pairs]
+
+    def best_count(self, reading: Alternative, scale: Scale | None = None) -> Attempt:
+        """Return the reading, with another count of voxels if that makes its boxes flush."""
+        first, *others = self.counts_of(reading, scale)
+        # Resampling can move all of a region's ends the same way, by half of the smaller voxel.
+        forgiven = 0 if self._copy_steps is None else min(float(self._copy_steps.min()), 1) / 2
+        if scale:
+            forgiven = _UNKNOWN_ORIGIN
+            others = others if len(self.trial) >= scaling.ENOUGH_FOR_A_SLOPE else []
+        mending = [
+            other
+            for other in others
+            if other.matched.around.mean() >= self.most
+            and _mends(other.matched, first.matched, forgiven)
+        ]
+        return min(mending, key=lambda other: other.matched.bias(forgiven), default=first)
+
+    def beats(self, other: Attempt, given: Attempt) -> bool:
+        """Whether `other` puts most boxes on their targets, and does better than chance would."""
+        ours, theirs, count = other.matched, given.matched, len(self.trial)
+        gain = theirs.cost - ours.cost
+        if ours.around.mean() < self.most or gain <= 0:
+            return False
+        flush = ours.flush(self.slack)
+        gain -= _COST_OF_FACTORS if other.is_of_a_copy else 0
+        if other.scale:
+            # The factors can put a few boxes' centres anywhere, so their sizes have to agree.
+            sizes_agree = (
+                ours.flush(1.5 * max(1, other.scale.factors(self.trial).max())) & ours.sized[:, 0]
+            )
+            if count < _BEYOND_CHANCE and not sizes_agree.all():
+                return False
+        elif (
+            flush.mean() >= self.most
+            and flush.sum() > theirs.flush(self.slack).sum()
+            and (count > 1 or ours.sized.any())
+        ):
+            return True
+        # A small box within a large region, as of a nodule in a lung, may well be right.
+        plausible = theirs.around.mean() >= self.most or theirs.within.any()
+        if count < _BEYOND_CHANCE and plausible and not (self._missing or other.scale):
+            return False
+        return gain >= (0 if self._missing else 4) + 4 * math.sqrt(count)
+
+
+def _affordable(cases: list[Case], rows: int) -> list[Case]:
+    so_far = np.cumsum([len(case.regions) if case.from_targets else 0 for case in cases])
+    return cases[: max(1, int((so_far <= rows).sum()))]
+
+
+def _mends(after: Matched, before: Matched, forgiven_shift: float) -> bool:
+    """Whether a change leaves the ends flush on average, as they were not before."""
+    both = (after.pairs == before.pairs) & after.around & ~np.isnan(before.boxes[:, 0, 0])
+    moves = np.abs(after.boxes - before.boxes)[both]
+    # Boxes that had no extent have gained at least their last voxel.
+    move = float(np.linalg.norm(moves.mean(axis=0))) if len(moves) else math.sqrt(3)
+    return after.bias(forgiven_shift) < _LEFT_OF_A_MOVE * move < before.bias(forgiven_shift)
