@@ -5,11 +5,18 @@
 roicrop is timed as a whole command, with Python's start and its imports. SimpleITK is timed
 already imported, and only while it reads. They take turns, and each figure is the median of its
 rounds. The CTs are hard links to one file, so both read from the page cache.
+
+    python benchmarks/check.py --against
+
+times `check` on half a million boxes, with and without a thousand others as `--against`. Both sets
+have sides of 5 to 30 mm, and a tenth of the boxes lie close to one of the others. Each figure is
+the least of its rounds, in wall time and in processor time.
 """
 
 import argparse
 import json
 import os
+import resource
 import statistics
 import subprocess
 import sys
@@ -20,8 +27,12 @@ from pathlib import Path
 import numpy as np
 import SimpleITK as sitk
 from scans import phantom, points, write_nifti
+from scipy.spatial.transform import Rotation
 
 VOLUMES, BOXES_EACH, READ = 100, 5, 3
+FOUND, TRUE = 500_000, 1000
+# How many volumes the boxes are in, and whether they are rotated.
+SPREADS = [(1000, False), (4, False), (1, False), (4, True)]
 
 
 def write_inputs(folder):
@@ -56,12 +67,62 @@ def timed(function, argument):
     return time.perf_counter() - began
 
 
+def write_two_sets(folder, scan, volumes, rotated):
+    (folder / "scans").mkdir(parents=True)
+    for n in range(volumes):
+        os.link(scan, folder / f"scans/{n}.nii.gz")
+    rng = np.random.default_rng(2)
+    sets = {"truth.csv": points(rng, TRUE), "found.csv": points(rng, FOUND)}
+    # Each run of boxes shares the volume of one true box, and its first few lie near that.
+    near = sets["found.csv"].reshape(TRUE, -1, 3)[:, : FOUND // TRUE // 10]
+    near[:] = sets["truth.csv"][:, None] + rng.normal(0, 3, near.shape)
+    for name, centers in sets.items():
+        count = len(centers)
+        columns = [np.arange(count) * volumes // count, centers, rng.uniform(5, 30, (count, 3))]
+        header = "image,cx,cy,cz,size_x,size_y,size_z"
+        if rotated:
+            columns.append(Rotation.random(count, rng).as_matrix().reshape(count, 9))
+            header += "".join(f",r{row}{column}" for row in "123" for column in "123")
+        numbers = np.column_stack(columns)
+        row = "%d.nii.gz" + ",%.5f" * (numbers.shape[1] - 1) + ",lps"
+        np.savetxt(folder / name, numbers, row, header=f"{header},space", comments="")
+
+
+def wall_and_processor(folder, *more):
+    command = [sys.executable, "-m", "roicrop_cli", "check", "scans", "found.csv", *more]
+    before, began = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]), time.perf_counter()
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True)
+    wall = time.perf_counter() - began
+    if f"{FOUND:,} to cut" not in done.stdout or bool(more) != ("Matched" in done.stdout):
+        sys.exit(f"check did not do its work:\n{done.stdout}")
+    return wall, sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
+
+
+def time_against(folder, rounds):
+    write_nifti(scan := folder / "ct.nii.gz", phantom(0))
+    for volumes, rotated in SPREADS:
+        write_two_sets(own := folder / f"{volumes}_{rotated}", scan, volumes, rotated)
+        ways = ([], ["--against", "truth.csv"])
+        times = [[wall_and_processor(own, *more) for more in ways] for _ in range(rounds)]
+        plain, compared = np.min(times, axis=0)
+        figures = [
+            f"{kind} {one:.2f} s, {other:.2f} s with --against ({other / one - 1:+.0%})"
+            for kind, one, other in zip(("wall", "processor"), plain, compared, strict=True)
+        ]
+        print(f"{volumes} volumes{', rotated' * rotated}: {'; '.join(figures)}", flush=True)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--rounds", type=int, default=5)
-    rounds = parser.parse_args().rounds
+    parser.add_argument("--against", action="store_true", help="time --against instead")
+    arguments = parser.parse_args()
+    rounds = arguments.rounds
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
+        if arguments.against:
+            time_against(folder, rounds)
+            return
         scans = write_inputs(folder)
         print(f"Each CT is {scans[0].stat().st_size / 1e6:.0f} MB gzipped.")
         times = [(timed(with_roicrop, folder), timed(with_simpleitk, scans)) for _ in range(rounds)]

@@ -150,6 +150,7 @@ def check(
     png: PathText | None = None,
     html: PathText | None = None,
     limit: int = 48,
+    sort: str | None = None,
     window: Numbers | None = None,
     out: PathText | None = None,
     format: str = "nii.gz",
@@ -158,14 +159,15 @@ def check(
 ) -> Checked:
     """Say whether the boxes are right, as `roicrop check` does. It cuts nothing.
 
-    The keywords are `crop`'s. `png` and `html` are files in which to draw up to `limit` boxes.
+    The keywords are `crop`'s. `png` and `html` are files in which to draw up to `limit` boxes:
+    suspect ones, or the first by the column `sort`, which a minus before its name reverses.
     A box that would fail does not raise: see the result's `failed`, `findings` and `hints`.
     """
     from roicrop.commands.check.run_check import parse_drawing, run_check
 
     report, _ = run_check(
         parse_options(volumes, boxes, options, format),
-        parse_drawing(show=False, png=png, html=html, limit=limit, window=window),
+        parse_drawing(show=False, png=png, html=html, limit=limit, window=window, sort=sort),
         out=None if out is None else output_path(out),
         overwrite=overwrite,
     )

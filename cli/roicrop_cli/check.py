@@ -34,6 +34,9 @@ def check(
     limit: int = option(
         PICTURES, "--limit", "N", "Boxes to draw, suspect ones first. Default 48.", default=48
     ),
+    sort: str | None = option(
+        PICTURES, "--sort", "COLUMN", "Draw the first boxes by this column; --sort=-score descends."
+    ),
     window: str | None = option(
         PICTURES,
         "--window",
@@ -60,7 +63,9 @@ def check(
         from roicrop.store.user_files import output_path
 
         options = parse_options(volumes, boxes, keywords, format)
-        drawing = parse_drawing(show=show, png=png, html=html, limit=limit, window=window)
+        drawing = parse_drawing(
+            show=show, png=png, html=html, limit=limit, window=window, sort=sort
+        )
         folder = None if out is None else output_path(out)
         with terminal.progress("volumes", quiet=quiet) as update:
             report, pictures = run_check(

@@ -42,10 +42,11 @@ def show_pictures(report: "Report", pictures: "list[Picture]", *, stderr: bool) 
         console.print(Text.assemble((printable(words.id), "bold"), "  ", printable(facts)))
         for problem in words.problems.values():
             console.print(Text(printable(problem), "red" if words.fails else "yellow"))
-        panels = [_lines(view, side, block) for view in [*picture.scan, *picture.patch[:1]]]
-        for start in range(0, len(panels), across):
-            for parts in zip(*panels[start : start + across], strict=True):
-                console.print(Text(" ").join(parts))
+        for image in (picture, *picture.others.values()):
+            panels = [_lines(view, side, block) for view in [*image.scan, *image.patch[:1]]]
+            for start in range(0, len(panels), across):
+                for parts in zip(*panels[start : start + across], strict=True):
+                    console.print(Text(" ").join(parts))
         console.print()
     keys = [
         Text.assemble(("  ", Style(bgcolor=Color.from_rgb(*color))), f" {name}")

@@ -5,7 +5,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypedDict
+from typing import TypeAlias, TypedDict, TypeVar
 
 from roicrop.boxes.formats import PRESETS
 from roicrop.options import parsers
@@ -13,6 +13,10 @@ from roicrop.options.declaration import Panel, option
 from roicrop.options.inputs import InMemory, VolumesLike, option_path_or_data
 from roicrop.options.parsers import either, one_of, switch, whole_from
 from roicrop.options.region_parsers import LabelChoice, label_choice, threshold
+
+_Value = TypeVar("_Value")
+# A value for BOXES, or values by the names "boxes" and "against".
+PerSet: TypeAlias = _Value | Mapping[str, _Value]
 
 
 # fmt: off
@@ -86,19 +90,19 @@ class BoxOptions:
 class BoxKeywords(TypedDict, total=False):
     """The names of `BoxOptions`, for editors and type checkers."""
 
-    space: str | None
-    layout: str | None
-    columns: str | Mapping[str, str | int] | None
-    one_based: bool
-    inclusive_end: bool
-    mirror: str | None
-    drawn_on: VolumesLike | None
-    where: str | Sequence[str] | None
-    preset: str | None
-    encoding: str | None
-    components: bool
-    labels: str | int | Sequence[int | str] | None
-    union: bool
-    largest: bool
+    space: PerSet[str | None]
+    layout: PerSet[str | None]
+    columns: PerSet[str | Mapping[str, str | int] | None]
+    one_based: PerSet[bool]
+    inclusive_end: PerSet[bool]
+    mirror: PerSet[str | None]
+    drawn_on: PerSet[VolumesLike | None]
+    where: PerSet[str | Sequence[str] | None]
+    preset: PerSet[str | None]
+    encoding: PerSet[str | None]
+    components: PerSet[bool]
+    labels: PerSet[str | int | Sequence[int | str] | None]
+    union: PerSet[bool]
+    largest: PerSet[bool]
     foreground: str | float | None
-    min_voxels: str | int | None
+    min_voxels: PerSet[str | int | None]

@@ -11,6 +11,7 @@ from typing import TypedDict
 from roicrop.errors import OptionError
 from roicrop.kernels.interp import Interp
 from roicrop.options import parsers
+from roicrop.options.box_options import PerSet
 from roicrop.options.declaration import Numbers, Panel, option
 from roicrop.options.parsers import Lengths, Spacing, member_of, switch
 
@@ -137,7 +138,7 @@ class PatchKeywords(TypedDict, total=False):
     size: Numbers
     fit: str
     spacing: Numbers | Sequence[float | str] | None
-    box_size: Numbers | None
+    box_size: PerSet[Numbers | None]
     margin: str | Sequence[str] | None
     center: str
     keep_inside: bool
@@ -145,4 +146,4 @@ class PatchKeywords(TypedDict, total=False):
     deoblique: bool
     interp: str
     samples: str | int
-    slice_order: str | None
+    slice_order: PerSet[str | None]

@@ -56,7 +56,7 @@ def open_plan(
         read_label_names(Path(options.label_names).expanduser()) if options.label_names else None
     )
     with Workers(options.jobs) as workers:
-        base = Path(options.boxes).parent if isinstance(options.boxes, str) else None
+        bases = [Path(p).parent for p in (options.boxes, options.against) if isinstance(p, str)]
         catalogs = {
             image.name: Catalog(
                 image.path,
@@ -65,7 +65,7 @@ def open_plan(
                 modality=image.modality,
                 suv=options.suv,
                 stack=options.stack,
-                base=base,
+                bases=bases,
                 cache=cache,
                 out=out,
             )

@@ -139,6 +139,11 @@ def test_the_other_set_can_be_mirrored_or_drawn_on_a_copy(tmp_path):
     assert found[2].message.startswith("--against: --drawn-on: Nothing in small goes with b")
 
 
+def test_its_rows_paths_may_start_from_its_own_folder(tmp_path):
+    write_table(tmp_path / "x/y/truth.csv", corners(*BOX, volume="../../scans/b.nii", id="t"))
+    assert compared(against="x/y/truth.csv")["other"] == ("1", "t")
+
+
 def test_a_label_map_can_be_the_other_set(tmp_path):
     labels = np.zeros(SHAPE, np.uint8)
     labels[2:8, 2:6, 2:6], labels[12:18, 10:16, 8:12] = 1, 2

@@ -13,6 +13,7 @@ from roicrop.diagnosis.hints import Diagnosis, with_options
 from roicrop.diagnosis.labelled import ANY
 from roicrop.geometry.arrays import Floats
 from roicrop.names import counted
+from roicrop.options.against_options import IOU, MATCH
 from roicrop.planning.outcomes import EMPTY_MASK
 from roicrop.store.formats import output_format
 
@@ -161,6 +162,13 @@ class Report:
         if self.survey.plan.matches.given:
             facts.append(("Made from", self._made_from()))
         facts.append(("Volumes", volumes))
+        if against := self.survey.plan.against:
+            others = counted(sum(map(len, against.rows.values())), "box")
+            matched = (self.survey.plan.table.carried[MATCH] != "")[self.survey.leads].sum()
+            facts.append(("Against", f"{others}, from {against.table.reading}"))
+            facts.append(
+                ("Matched", f"{matched:,} of {counted(int(self.survey.leads.sum()), 'box')}")
+            )
         for name, mm in self._sides().items():
             if mm:
                 spread = f"{mm['min']:.4g} to {mm['max']:.4g} mm, median {mm['median']:.4g}"
@@ -232,4 +240,8 @@ class Report:
             "labelled": known(survey.labelled),
             "region": [None if number == ANY else number for number in survey.region.tolist()],
         }
+        if survey.plan.against:
+            carried = matches.table.carried
+            columns[IOU] = [float(cell) if cell else None for cell in carried[IOU].tolist()]
+            columns[MATCH] = [cell or None for cell in carried[MATCH].tolist()]
         return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]

@@ -15,6 +15,7 @@ from roicrop.commands.check.judging import judge
 from roicrop.commands.check.pictures.views import Picture
 from roicrop.commands.check.pictures.windows import Window, parse_window
 from roicrop.commands.check.report import Report, in_units
+from roicrop.commands.check.sorting import Key, first_rows, key_of
 from roicrop.commands.check.survey import Survey, empty_survey, measure
 from roicrop.commands.crop import Progress, check_output, no_progress
 from roicrop.commands.summary import Tally
@@ -48,10 +49,17 @@ class Drawing:
     html: Path | None = None
     limit: int = 48
     window: Window | None = None
+    sort: str | None = None
 
 
 def parse_drawing(
-    *, show: bool, png: PathText | None, html: PathText | None, limit: int, window: Numbers | None
+    *,
+    show: bool,
+    png: PathText | None,
+    html: PathText | None,
+    limit: int,
+    window: Numbers | None,
+    sort: str | None,
 ) -> Drawing:
     return Drawing(
         show=show,
@@ -59,6 +67,7 @@ def parse_drawing(
         html=_file("--html", html),
         limit=whole("limit", limit, 1, _MAX_LIMIT),
         window=None if window is None else parse_window(window),
+        sort=None if sort is None else str(sort).strip(),
     )
 
 
@@ -81,16 +90,19 @@ def run_check(
     _check_paths(paths, overwrite)
     with open_plan(options, out=out) as plan:
         survey, groups = empty_survey(plan), plan.matches.groups
+        key = None if drawing.sort is None else key_of(survey, drawing.sort)
         for done, measured in enumerate(_each(survey, groups, partial(measure, survey)), 1):
             measured.enter(survey)
             progress(done, len(groups))
         unmatched, matched, unused = _matching(plan)
         judgement = judge(survey)
-        pictures = _pictures(survey, unmatched, drawing) if drawing.show or paths else []
+        pictures = _pictures(survey, unmatched, drawing, key) if drawing.show or paths else []
 
     warnings = _warnings(survey)
     if out is not None:
         warnings += _folder_warnings(survey, out, overwrite)
+    if key and not (drawing.show or paths):
+        warnings.append("--sort has no effect without --show, --png or --html")
     if drawing.png and not pictures:
         warnings.append(f"no box can be drawn, so {drawing.png} was not written")
     report = Report(survey, find(survey, unmatched), judgement, matched, unused, warnings)
@@ -126,10 +138,13 @@ def _matching(plan: Plan) -> tuple[Bools, int, list[str]]:
     return unmatched, len(named), unused
 
 
-def _pictures(survey: Survey, unmatched: Bools, drawing: Drawing) -> list[Picture]:
+def _pictures(survey: Survey, unmatched: Bools, drawing: Drawing, key: Key | None) -> list[Picture]:
     from roicrop.commands.check.pictures.of_volume import pictures_of
 
-    rows = choose(survey, find(survey, unmatched), drawing.limit)
+    if key:
+        rows = first_rows(survey, key, drawing.limit)
+    else:
+        rows = choose(survey, find(survey, unmatched), drawing.limit)
     chosen = np.zeros(len(unmatched), bool)
     chosen[rows] = True
     groups = [replace(g, rows=g.rows[chosen[g.rows]]) for g in survey.headers]
@@ -202,7 +217,7 @@ def _write(report: Report, pictures: list[Picture], drawing: Drawing) -> None:
     if drawing.html:
         from roicrop.commands.check.pictures.html_page import html_page
 
-        files[drawing.html] = html_page(report, pictures)
+        files[drawing.html] = html_page(report, pictures, drawing.sort)
     for path, data in files.items():
         make_folder_for(path)
         write_whole(path, data)

@@ -46,14 +46,14 @@ class Catalog:
         modality: str | None = None,
         suv: bool = False,
         stack: bool = False,
-        base: Path | None = None,
+        bases: Sequence[Path] = (),
         cache: Cache | None = None,
         out: Path | None = None,
     ) -> None:
         """`volumes` is a path or pattern to search, images in memory, or one or more sources.
 
         `series`, `modality`, `suv` and `stack` are those options. Rows' paths may start from
-        `base`, the box file's folder. What roicrop wrote to `out`, the run's output folder, is
+        `bases`, the box files' folders. What roicrop wrote to `out`, the run's output folder, is
         never a volume.
         """
         self.workers, self.cache, self.out = workers, cache, out
@@ -66,7 +66,7 @@ class Catalog:
         self._cases = find_cases(found)
         self._found, self._series_option, self._modality_option = found, series, modality
         self._may_hold_dicom = not found or any(location.is_dicom for location in found)
-        bases = [base, Path()] if base else [Path()]
+        bases = [*bases, Path()]
         # For images in memory: those that came in a dict, by their keys.
         self._by_key: dict[str, Source] | None = None
         if isinstance(volumes, str):

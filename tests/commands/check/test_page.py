@@ -27,8 +27,12 @@ onload = () => {
     page.getElementById(id).dispatchEvent(new frame.Event("input"));
     return shown();
   };
+  const sortBy = (words) => set("sort",
+    [...page.getElementById("sort").options].find((option) => option.text === words).value);
   document.querySelector("pre").textContent = JSON.stringify({
-    first: shown(), byId: set("sort", "id"), largest: set("sort", "-size"),
+    first: shown(), byId: sortBy("id, ascending"),
+    lowest: sortBy("score, ascending"), highest: sortBy("score, descending"),
+    largest: set("sort", "-size"),
     outside: set("kind", "outside"), count: page.getElementById("shown").textContent,
     all: set("kind", "all"), found: set("find", "ONERROR"),
     text: page.body.innerText,
@@ -44,8 +48,8 @@ def page(tmp_path):
     volume = write_nifti(tmp_path / "v.nii", noise())
     boxes = write_table(
         tmp_path / "<i>boxes.csv",
-        corners(1, 1, 1, 9, 9, 9, id="box10", **{"<u>note": LABEL}),
-        corners(1, 1, 1, 4, 4, 4, id="box9"),
+        corners(1, 1, 1, 9, 9, 9, id="box10", score=10, **{"<u>note": LABEL}),
+        corners(1, 1, 1, 4, 4, 4, id="box9", score=9.5),
         corners(30, 1, 1, 35, 6, 6, id="far"),
         corners(1, 1, 1, 4, 4, 4, id="lost", volume="<b>absent"),
     )
@@ -74,6 +78,8 @@ def test_the_page_sorts_and_filters_in_chromium(page, tmp_path):
 
     assert seen["first"] == ["far", "box10", "box9"]
     assert seen["byId"] == ["box9", "box10", "far"]
+    assert seen["lowest"] == ["box9", "box10", "far"]
+    assert seen["highest"] == ["box10", "box9", "far"]
     assert seen["largest"] == seen["all"] == ["box10", "far", "box9"]
     assert (seen["outside"], seen["count"]) == (["far"], "1 of 4 shown")
     assert seen["found"] == ["box10"]

@@ -8,6 +8,7 @@ from roicrop.commands.check.findings import percent
 from roicrop.commands.check.pictures.views import Picture
 from roicrop.commands.check.report import Report
 from roicrop.diagnosis.labelled import ANY
+from roicrop.options.against_options import IOU, MATCH
 from roicrop.planning.more_boxes import FROM, KIND
 
 _CARRIED_SHOWN = 6
@@ -39,11 +40,19 @@ def caption(report: Report, picture: Picture) -> Caption:
     if not np.isnan(survey.labelled[row]):
         what = "labelled" if survey.region[row] == ANY else survey.region_title(row)
         facts.append(f"{percent(survey.labelled[row])} {what}")
+    told = [FROM, KIND]  # by the id and the facts
+    if survey.plan.against:
+        told += [IOU, MATCH]
+        if match := table.carried[MATCH][row]:
+            facts.append(f"IoU {float(table.carried[IOU][row]):.3g} with {match[:_VALUE_LENGTH]}")
+        elif table.carried[IOU][row]:
+            facts.append("no match")
     facts.append(picture.window)
+    facts += [f"{name}: {other.window}" for name, other in picture.others.items()]
     carried = [
         f"{name[:_VALUE_LENGTH]}: {column[row][:_VALUE_LENGTH]}"
         for name, column in table.carried.items()
-        if column[row] and name not in (FROM, KIND)  # the id and the facts tell those
+        if column[row] and name not in told
     ]
     problems = {f.kind: f.detail(row) for f in report.findings if row in f.rows}
     return Caption(

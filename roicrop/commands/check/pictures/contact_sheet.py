@@ -9,7 +9,7 @@ from PIL.PngImagePlugin import PngInfo
 
 from roicrop.commands.check.pictures.captions import Caption, caption
 from roicrop.commands.check.pictures.drawing import Color, font, legend, strip
-from roicrop.commands.check.pictures.views import PIXELS, Picture
+from roicrop.commands.check.pictures.views import Picture
 from roicrop.commands.check.report import Report
 
 # Tells our own sheets and pages, which may be replaced, from other files.
@@ -28,7 +28,7 @@ def contact_sheet(report: Report, pictures: list[Picture]) -> bytes:
     strips = [strip(picture) for picture in pictures]
     captions = [caption(report, picture) for picture in pictures]
     width = max(_MIN_WIDTH, *(image.width for image in strips))
-    height = _LINE * (1 + any(c.problems for c in captions)) + PIXELS + _MARGIN
+    height = _LINE * (1 + any(c.problems for c in captions)) + strips[0].height + _MARGIN
     # Long sheets fold into columns, so that a viewer need not shrink them to a ribbon.
     columns = max(1, round(math.sqrt(len(strips) * height / width)))
     rows = math.ceil(len(strips) / columns)
@@ -42,7 +42,7 @@ def contact_sheet(report: Report, pictures: list[Picture]) -> bytes:
     for n, (image, words) in enumerate(zip(strips, captions, strict=True)):
         x, y = _MARGIN + n % columns * (width + _MARGIN), top + n // columns * height
         _write_caption(pen, x, y, x + width, words)
-        sheet.paste(image, (x, y + height - PIXELS - _MARGIN))
+        sheet.paste(image, (x, y + height - image.height - _MARGIN))
 
     x, y = _MARGIN, top + rows * height
     for name, color in legend(pictures).items():

@@ -17,8 +17,15 @@ BOX: Color = (255, 196, 0)
 PATCH: Color = (70, 190, 255)
 MASK: Color = (240, 110, 220)
 MISSED: Color = (255, 80, 60)
+AGAINST: Color = (0, 215, 150)
 BEYOND: Color = (24, 30, 44)
-LEGEND = {"box": BOX, "patch": PATCH, "mask": MASK, "box outside the volume, projected": MISSED}
+LEGEND = {
+    "box": BOX,
+    "patch": PATCH,
+    "mask": MASK,
+    "--against": AGAINST,
+    "box outside the volume, projected": MISSED,
+}
 
 GAP = 4
 _WHITE: Color = (255, 255, 255)
@@ -42,7 +49,7 @@ def scale_bar_mm(width_mm: float) -> float:
 def legend(pictures: list[Picture]) -> dict[str, Color]:
     """Return the colours that these pictures use."""
     views = [view for picture in pictures for view in picture.scan]
-    used = [(v.box, v.patch, v.labels is not None, v.missed) for v in views]
+    used = [(v.box, v.patch, v.labels is not None, v.against, v.missed) for v in views]
     return {name: LEGEND[name] for n, name in enumerate(LEGEND) if any(u[n] for u in used)}
 
 
@@ -60,8 +67,16 @@ def bare(view: View, side: int) -> Image.Image:
         image.paste(MASK, mask=Image.fromarray(border * np.uint8(130 if small else 215)))
 
     # In a terminal's few pixels, a smoothed line is only a blur.
-    fine, width = (1, 1) if small else (_FINE, 5)
-    for color, lines in ((PATCH, view.patch), (BOX, view.box), (MISSED, view.missed)):
+    fine = 1 if small else _FINE
+    # A match is drawn wide, so that it shows on both sides of a box that coincides with it.
+    layers = [
+        (AGAINST, view.against, 3),
+        (AGAINST, view.match, 11),
+        (PATCH, view.patch, 5),
+        (BOX, view.box, 5),
+        (MISSED, view.missed, 5),
+    ]
+    for color, lines, width in layers:
         if not lines:
             continue
         stencil = Image.new("L", (side * fine, side * fine))
@@ -69,7 +84,7 @@ def bare(view: View, side: int) -> Image.Image:
         for line in lines:
             for part in _dashes(line) if color == PATCH and not small else [line]:
                 points = np.clip(part, -2, 3) * side * fine
-                pen.line(points.ravel().tolist(), 255, width, joint="curve")
+                pen.line(points.ravel().tolist(), 255, 1 if small else width, joint="curve")
         image.paste(color, mask=stencil.reduce(fine))
     return image
 
@@ -111,10 +126,15 @@ def panel(view: View) -> Image.Image:
 
 
 def strip(picture: Picture) -> Image.Image:
-    """Return a box's panels side by side, with a wider gap before its patch's."""
+    """Return a box's panels side by side, with a wider gap before its patch's.
+
+    Each `--with` image has a row of its own below.
+    """
     views = [*picture.scan, *picture.patch]
     lefts = [n * (PIXELS + GAP) + 2 * GAP * (n >= len(picture.scan)) for n in range(len(views))]
-    image = Image.new("RGB", (lefts[-1] + PIXELS, PIXELS), _WHITE)
-    for view, left in zip(views, lefts, strict=True):
-        image.paste(panel(view), (left, 0))
+    rows = [picture, *picture.others.values()]
+    image = Image.new("RGB", (lefts[-1] + PIXELS, len(rows) * (PIXELS + GAP) - GAP), _WHITE)
+    for n, row in enumerate(rows):
+        for view, left in zip([*row.scan, *row.patch], lefts, strict=True):
+            image.paste(panel(view), (left, n * (PIXELS + GAP)))
     return image

@@ -14,22 +14,22 @@ from roicrop.commands.check.pictures.contact_sheet import MAKER
 from roicrop.commands.check.pictures.drawing import legend, strip
 from roicrop.commands.check.pictures.views import Picture
 from roicrop.commands.check.report import Report
+from roicrop.commands.check.sorting import columns_of
 
 _WORST_SHOWN = 10
+_NAME_LENGTH = 40
 # The width of a strip of six panels, by which narrower ones are scaled.
 _FULL_WIDTH = 1564
 _ORDERS = {
     "rank": "Suspect first",
     "row": "Order in the file",
-    "id": "Id",
-    "volume": "Volume",
     "size": "Smallest first",
     "-size": "Largest first",
     "inside": "Least inside first",
 }
 
 
-def html_page(report: Report, pictures: list[Picture]) -> bytes:
+def html_page(report: Report, pictures: list[Picture], sort: str | None) -> bytes:
     style, script = (
         files("roicrop.commands.check.pictures").joinpath(name).read_text("utf-8")
         for name in ("page.css", "page.js")
@@ -48,7 +48,7 @@ def html_page(report: Report, pictures: list[Picture]) -> bytes:
         f'<title>roicrop check: {subject}</title>\n<link rel="icon" href="data:,">',
         f"<style>{style}</style>\n<body>\n<h1>roicrop check <span>{subject}</span></h1>",
         *_summary(report),
-        *(_gallery(report, pictures) if pictures else ["<p>No box can be drawn.</p>"]),
+        *(_gallery(report, pictures, sort) if pictures else ["<p>No box can be drawn.</p>"]),
         *([f"<script>{script}</script>"] if pictures else []),
         "</body>\n</html>\n",
     ]
@@ -72,9 +72,16 @@ def _summary(report: Report) -> Iterator[str]:
     yield from (f'<p class="warning">{escape(warning)}</p>' for warning in report.warnings)
 
 
-def _gallery(report: Report, pictures: list[Picture]) -> Iterator[str]:
+def _gallery(report: Report, pictures: list[Picture], sort: str | None) -> Iterator[str]:
     masked = not np.isnan(report.survey.labelled).all()
     orders = _ORDERS | ({"labelled": "Least labelled first"} if masked else {})
+    if sort:
+        orders["rank"] = f"As drawn: --sort {sort[:_NAME_LENGTH]}"
+    rows = np.array([picture.row for picture in pictures])
+    columns = {name: key(rows) for name, key in columns_of(report.survey).items()}
+    for n, name in enumerate(columns):
+        orders[f"c{n}"] = f"{name[:_NAME_LENGTH]}, ascending"
+        orders[f"-c{n}"] = f"{name[:_NAME_LENGTH]}, descending"
     kinds = {"all": "All boxes", "none": "Nothing found"}
     kinds |= {f.kind: f.title[0].upper() + f.title[1:] for f in report.findings}
     yield "<nav>"
@@ -87,17 +94,18 @@ def _gallery(report: Report, pictures: list[Picture]) -> Iterator[str]:
         yield f'<span class="key"><i style="background: rgb{color}"></i>{name}</span>'
     yield '</nav>\n<main id="gallery">'
     for rank, picture in enumerate(pictures):
-        yield from _figure(report, picture, rank)
+        keys = {f"c{n}": values[rank] for n, values in enumerate(columns.values())}
+        yield from _figure(report, picture, {"rank": rank} | keys)
     yield "</main>"
 
 
-def _figure(report: Report, picture: Picture, rank: int) -> Iterator[str]:
+def _figure(report: Report, picture: Picture, keys: dict[str, float]) -> Iterator[str]:
+    """`keys` are numbers to sort by. The script takes one that is absent for an empty cell."""
     survey, row, words = report.survey, picture.row, caption(report, picture)
     data = {
-        "rank": rank,
+        **{name: np.clip(key, -1e308, 1e308) for name, key in keys.items() if not np.isnan(key)},
         "row": row,
         "id": words.id,
-        "volume": survey.plan.matches.volume_names[row],
         "size": np.nan_to_num(survey.sides_mm[row].prod()),
         "inside": np.nan_to_num(survey.inside[row], nan=1),
         "labelled": np.nan_to_num(survey.labelled[row]),

@@ -8,10 +8,9 @@ const figures = [...gallery.children];
 function compare(a, b) {
   const key = sort.value.replace("-", "");
   const [first, second] = [a.dataset[key], b.dataset[key]];
-  const order = ["id", "volume"].includes(key)
-    ? first.localeCompare(second, undefined, { numeric: true })
-    : first - second;
-  return sort.value.startsWith("-") ? -order : order;
+  // Empty cells come last in either direction.
+  if (!first || !second) return !first - !second;
+  return sort.value.startsWith("-") ? second - first : first - second;
 }
 
 function update() {

@@ -1,8 +1,9 @@
 """One box in its volume: where to look, and what each view then holds."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +18,9 @@ from roicrop.geometry.axes import unit_columns
 from roicrop.geometry.grid import Grid, transform
 from roicrop.kernels.batch import Interp, Slab
 from roicrop.volumes.volume import Header
+
+if TYPE_CHECKING:
+    from roicrop.planning.against import OtherBoxes
 
 SCAN_INTERP = Interp.CUBIC
 
@@ -39,6 +43,8 @@ class Scene:
     edges_mm: Floats
     patch: Grid | None
     flips: Bools  # the patch's axes that `--flip` mirrored
+    against: "OtherBoxes | None" = None
+    match: str = ""  # an id among those
 
     @cached_property
     def planes(self) -> list[Plane]:
@@ -89,6 +95,9 @@ class Scene:
             if mask:
                 view.labels = _labels(plane, mask, Interp.LABEL)
             self._outline(view, plane)
+            for id_, line in _outlines(self.against, plane) if self.against else ():
+                view.against.append(line)
+                view.match += [line] if id_ == self.match else []
             found.append(view)
         return found, window
 
@@ -142,6 +151,27 @@ class Scene:
         patch = views.section(plane, *views.bounds_of(self.patch))
         if not (drawn and patch and _coincide(drawn[0], patch[0])):
             view.patch = patch
+
+
+def _outlines(others: "OtherBoxes", plane: Plane) -> Iterator[tuple[str, Floats]]:
+    """Yield the lines in which a plane cuts the boxes of `--against`, each after its box's id."""
+    boxes, shapes = others.placed, others.rows.shape
+    at = plane.locate(boxes.center_mm) - [0.5, 0.5, 0]
+    reach = np.abs(plane.axes.T @ boxes.edges_mm).sum(axis=2) / 2 / plane.width_mm
+    # A point shows on a plane that passes within a voxel of it.
+    slack = [0.5, 0.5, others.grid.spacing_mm.max() / plane.width_mm]
+    across_slices = abs(plane.axes[:, 2] @ others.grid.axes[:, 2]) < 0.5
+    for n in np.flatnonzero((np.abs(at) <= reach + slack).all(axis=1)).tolist():
+        center, edges = boxes.center_mm[n], boxes.edges_mm[n]
+        if not edges[:, 0].any():
+            lines = views.crosshair(plane, center)
+        elif shapes[n] == Shape.SPHERE and not (boxes.flat[n] and across_slices):
+            is_off_slice = boxes.flat[n] and abs(at[n, 2]) > reach[n, 2]
+            diameter_mm = float(np.linalg.norm(edges[:, 0]))
+            lines = [] if is_off_slice else views.circle(plane, center, diameter_mm)
+        else:
+            lines = views.section(plane, center, edges)
+        yield from ((others.ids[n], line) for line in lines)
 
 
 def _labels(plane: Plane, mask: HeldVolume, interp: Interp) -> NDArray[Any]:

@@ -153,6 +153,8 @@ class View:
     labels: NDArray[Any] | None = None
     box: list[Floats] = field(default_factory=list)
     patch: list[Floats] = field(default_factory=list)
+    against: list[Floats] = field(default_factory=list)
+    match: list[Floats] = field(default_factory=list)  # the best of those
     missed: list[Floats] = field(default_factory=list)  # a box that lies outside
 
 
@@ -164,3 +166,5 @@ class Picture:
     scan: list[View]
     patch: list[View]
     window: str
+    # The same views of each `--with` image, by its name.
+    others: "dict[str, Picture]" = field(default_factory=dict)
