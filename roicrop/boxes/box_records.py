@@ -109,7 +109,7 @@ def boxes_from_records(
     else:
         table = empty_table(path, cells.rows)
         table.reading = f"{title}: no boxes"
-    table.kept[dropped] = False
+    table.kept[dropped] = table.chosen[dropped] = False
     table.warning[list(warnings)] = list(warnings.values())
     table.stated_grid = np.array(grids, object) if any(grids) else None
     table.order_unstated[:] = user_says_meaning

@@ -73,6 +73,7 @@ class BoxTable:
     # True where `volume` is the box file's own name, which pairs loosely with a volume's.
     paired: Bools
     kept: Bools  # False where a filter drops the row
+    chosen: Bools  # False where that is the choice of regions, as by `--labels`, and no `--where`
     fault: Texts  # why the row fails
     fault_kind: NDArray[np.int8]
     warning: Texts  # for a row without coordinates, the reason why it has none, if that is known
@@ -191,6 +192,7 @@ def empty_table(path: Path | None, rows: Ints) -> BoxTable:
         order_unstated=np.zeros(count, bool),
         paired=np.zeros(count, bool),
         kept=np.ones(count, bool),
+        chosen=np.ones(count, bool),
         fault=blank_texts(count),
         fault_kind=np.zeros(count, np.int8),
         warning=blank_texts(count),

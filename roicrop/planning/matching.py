@@ -36,7 +36,7 @@ class Matches:
     without_volume: Bools  # the row has a box, but no volume answers to it
     groups: list[Group]
     filtered: int  # rows that a filter dropped from the table
-    # Those rows' carried columns.
+    # The volume and the carried columns of those that only `--where` dropped.
     filtered_cells: dict[str, Texts]
     # With those rows too, where `--negatives` has to avoid them.
     unfiltered: "Matches | None" = None
@@ -93,7 +93,9 @@ def match(
     ids = _ids(table, names, owner)
     kept = table.kept
     filtered = int((~kept).sum())
-    dropped = {name: cells[~kept] for name, cells in table.carried.items()}
+    by_where = table.chosen & ~kept
+    dropped = {name: cells[by_where] for name, cells in table.carried.items()}
+    dropped["volume"] = texts(names)[owner[by_where]]
     if filtered:
         table, ids, skipped, owner = table.take(kept), ids[kept], skipped[kept], owner[kept]
 

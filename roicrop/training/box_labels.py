@@ -40,9 +40,7 @@ def label_boxes(
     wanted, warnings = passing(_cells(plan, columns), where)
 
     # The classes are taken before `where`, so that the parts of one table agree on them.
-    if plan.options.reading.where or plan.options.comparing.tests:
-        columns = {name: _with_filtered(plan, name, own) for name, own in columns.items()}
-    cells = _cells(plan, columns)
+    cells = _cells(plan, {name: _with_filtered(plan, name, own) for name, own in columns.items()})
     kinds = np.zeros(count, np.int64)
     if balance is not None:
         kinds = np.unique(column_of(cells, balance, "balance").values, return_inverse=True)[1]
@@ -52,8 +50,8 @@ def label_boxes(
 
 def _with_filtered(plan: Plan, name: str, own: Texts) -> Texts:
     """Filtered rows lack the columns that the plan adds, and must bring no class of their own."""
-    filtered = plan.matches.filtered_cells.get(name, np.resize(own, plan.matches.filtered))
-    return np.concatenate([own, filtered])
+    filtered = plan.matches.filtered_cells
+    return np.concatenate([own, filtered.get(name, np.resize(own, len(filtered["volume"])))])
 
 
 def _cells(plan: Plan, columns: dict[str, Texts]) -> Cells:

@@ -104,13 +104,20 @@ def test_where_tests_the_fold_and_the_files_columns_and_classes_come_before_it(i
         assert [f"s{batch['label'].item()}"] == batch["row"]["site"]
 
 
-def test_regions_that_labels_leaves_out_are_no_classes(inputs, tmp_path):
+@pytest.mark.parametrize("where", [None, "name=spleen"])
+def test_regions_that_labels_leaves_out_are_no_classes(inputs, tmp_path, where):
     regions = write_nifti(tmp_path / "v0.nii", noise(dtype=np.uint8) % 4)
     names = tmp_path / "names.json"
     names.write_text('{"liver": 1, "spleen": 2, "aorta": 3}')
-    options = {"label_names": names, "labels": "liver,spleen", "label": "name"}
+    options = {"label_names": names, "labels": "liver,spleen", "label": "name", "where": where}
     made = roicrop.PatchSampler(inputs[0] / "v0.nii.gz", regions, **options)
     assert made.classes == ["liver", "spleen"]
+
+
+def test_volumes_that_where_leaves_out_are_still_classes(inputs):
+    made = roicrop.PatchSampler(*inputs, size=2, label="volume", where="site=s2")
+    assert made.classes == [f"v{n}" for n in range(7)]
+    assert {batch["label"].item() for batch in made} == {6}
 
 
 def test_transform_maps_each_batch(inputs):
