@@ -47,8 +47,8 @@ def with_negatives(plan: Plan, group: GroupColumn | None) -> Plan:
     short = [s for s, rows in made.items() if len(rows) < wanted and not (rows.fault != "").any()]
     if short:
         plan.warnings.append(
-            f"fewer than {counted(wanted, 'negative')} fit in {counted(len(short), 'volume')}, "
-            f"such as {short[0].name} with {len(made[short[0]]):,}"
+            f"too few negatives fit beside the boxes in {counted(len(short), 'volume')}: "
+            f"{short[0].name} got {len(made[short[0]]):,} of {wanted:,}"
         )
     _name_volumes(plan, made, table, named, group)
     return replace(plan, matches=_appended(plan.matches, made))

@@ -143,9 +143,7 @@ def test_the_manifest_has_the_new_columns_only_with_their_options(scans, table):
 def test_the_run_warns_where_fewer_fit(scans, table):
     # Native patches of whole slices have only as many places as there are free slices.
     options = {"size": SHAPE[:2], "spacing": "native", "keep_inside": True, "slices": True}
-    with pytest.warns(
-        UserWarning, match="fewer than 9 negatives fit in 1 volume, such as a with 7"
-    ):
+    with pytest.warns(UserWarning, match="too few negatives fit .* in 1 volume: a got 7 of 9"):
         found = patches(scans, table(LOW_HALF), negatives=9, **options)
     assert sorted(index_of(patch)[2].round(6) for patch in negatives(found, "a")) == [*range(7, 14)]
 
