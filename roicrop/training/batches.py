@@ -18,7 +18,7 @@ from roicrop.planning.patches import patch_to_world
 from roicrop.training.batch_rows import RowMaker
 from roicrop.training.boxes import Boxes
 from roicrop.training.held import Device, StartCutting
-from roicrop.training.holding import Held
+from roicrop.training.holder import Held
 
 
 class Draws(NamedTuple):

@@ -24,7 +24,7 @@ from roicrop.runtime.schedule import Unreadable
 from roicrop.training.batches import Batches, Draws
 from roicrop.training.box_labels import label_boxes
 from roicrop.training.boxes import Boxes, plan_boxes, with_boxes_ids
-from roicrop.training.holding import Holder
+from roicrop.training.holder import Holder
 from roicrop.training.passes import choose_boxes, copy_numbers, own_share
 from roicrop.training.sampler_options import Transform, sampler_options
 
@@ -70,9 +70,9 @@ class PatchSampler:
             labels = label_boxes(plan, settings.later_where, label, balance)
             self.classes = labels.classes
             found, failed = plan_boxes(plan, labels.wanted)
-            for message in [*labels.warnings, *_warnings_of(plan, found)]:
-                if message != NEEDLESS_SEED or not (settings.shuffle or balance):
-                    warnings.warn(message, stacklevel=2)
+            seed_orders = settings.shuffle or balance is not None
+            for message in [*labels.warnings, *_warnings_of(plan, found, seed_orders=seed_orders)]:
+                warnings.warn(message, stacklevel=2)
             self._fail(failed)
             if found is None:
                 raise self._nothing_left()
@@ -164,8 +164,11 @@ class PatchSampler:
         )
 
 
-def _warnings_of(plan: Plan, boxes: Boxes | None) -> list[str]:
-    """Return what `crop` would warn of, for the boxes' first copies."""
+def _warnings_of(plan: Plan, boxes: Boxes | None, *, seed_orders: bool) -> list[str]:
+    """Return what `crop` would warn of, for the boxes' first copies.
+
+    `seed_orders` says that the seed also picks the order of a pass, which `crop` does not know.
+    """
     tally = Tally(plan)
     for volume in boxes.volumes if boxes else []:
         applying = {text: where for text, where in volume.warnings.items() if where.any()}
@@ -177,4 +180,5 @@ def _warnings_of(plan: Plan, boxes: Boxes | None) -> list[str]:
         if one.boxes
         else one.message
         for one in tally.warnings()
+        if not (seed_orders and one.message == NEEDLESS_SEED)
     ]

@@ -107,6 +107,8 @@ def write_luna16():
             candidates[uid, place] = scan, point, label
             table.append({"seriesuid": uid, "coordX": x, "coordY": y, "coordZ": z, "class": label})
     write_table(Path("candidates.csv"), *table)
+    # The download has the lungs' masks under the scans' very names.
+    first.save("luna16/seg-lungs-LUNA16/1.3.6.1.4.0.mhd")
     return candidates
 
 
