@@ -12,7 +12,8 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module
+  ${SKBUILD_SABI_COMPONENT})
 find_package(nanobind CONFIG REQUIRED)
 find_package(Threads REQUIRED)
 
@@ -21,17 +22,30 @@ if(ROICROP_SANITIZE)
   add_link_options(-fsanitize=address,undefined)
 endif()
 
-nanobind_add_module(_native NOMINSIZE
+# STABLE_ABI holds from Python 3.12 on.
+nanobind_add_module(_native NOMINSIZE STABLE_ABI
   module.cpp driver.cpp roi_driver.cpp tables.cpp isa.cpp deflate.cpp
   planner.cpp plan_aligned.cpp plan_rotated.cpp)
 target_sources(_native PRIVATE dicom/bindings.cpp dicom/lossless_jpeg.cpp dicom/rle.cpp)
 target_link_libraries(_native PRIVATE Threads::Threads)
+
+# nanobind's own library only passes arguments, yet as it comes it is a fifth of the build.
+foreach(library nanobind-static nanobind-static-abi3)
+  if(TARGET ${library})
+    set_target_properties(${library} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+    target_compile_options(${library} PRIVATE $<$<CONFIG:Release>:-O1>)
+  endif()
+endforeach()
 
 # kernels.cpp is compiled once for each instruction set; isa.cpp picks one at run time.
 function(add_kernels name lanes)
   add_library(kernels_${name} OBJECT kernels.cpp)
   target_compile_definitions(kernels_${name} PRIVATE ROICROP_BUILD=${name} ROICROP_LANES=${lanes})
   target_compile_options(kernels_${name} PRIVATE -Wall -Wextra -Wno-psabi ${ARGN})
+  if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 9)
+    # The kernels test for a stride of 1 where it pays. GCC's own copies cost a sixth of the build.
+    target_compile_options(kernels_${name} PRIVATE -fno-version-loops-for-strides)
+  endif()
   target_link_libraries(_native PRIVATE kernels_${name})
 endfunction()
 

@@ -150,10 +150,14 @@ void finish_row(const SeparableTask& task, double inside, float* out) {
   const Values values = task.source->values;
   const Table& table = task.column;
   if (values.slope == 1 && values.intercept == 0 && inside == 1 && table.all_inside) return;
-  for (Index x = 0; x < table.outputs; ++x) {
-    float& value = out[x * table.out_stride];
-    value = finish(values, value, inside * table.inside[x]);
-  }
+  const auto finish_all = [&](Index stride) {
+    for (Index x = 0; x < table.outputs; ++x) {
+      out[x * stride] = finish(values, out[x * stride], inside * table.inside[x]);
+    }
+  };
+  // With a constant stride, the compiler uses vectors.
+  if (table.out_stride == 1) finish_all(1);
+  else finish_all(table.out_stride);
 }
 
 using BlendSlices = void (*)(const SeparableTask&, Index, Index, float*);
