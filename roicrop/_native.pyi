@@ -12,6 +12,21 @@ class Request:
     def sample(self, *, out: NDArray[np.float32], isa: str, threads: int) -> None: ...
     def plan(self) -> tuple[bytes, bytes, int, int]: ...
 
+class Inflater:
+    ended: bool
+    before_block: bool
+    fault: str
+    # Goes on from that bit of `packed`, after `filled` bytes of `out`, and returns the two anew.
+    def inflate(
+        self,
+        packed: NDArray[np.uint8],
+        bit: int,
+        out: NDArray[np.uint8],
+        filled: int,
+        *,
+        one_block: bool,
+    ) -> tuple[int, int]: ...
+
 # For DICOM. `walk_elements` returns the tag, start, value's start and length of the one it stops at.
 def walk_elements(
     data: bytes,

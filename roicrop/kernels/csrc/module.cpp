@@ -13,6 +13,7 @@
 #include "dicom/bindings.h"
 #include "driver.h"
 #include "histogram.h"
+#include "inflate/bindings.h"
 #include "isa.h"
 #include "planner.h"
 #include "rescale.h"
@@ -207,6 +208,7 @@ NB_MODULE(_native, module) {
   using namespace roicrop;
   module.attr("INTERFACE_VERSION") = kInterfaceVersion;
   dicom::add_functions(module);
+  inflate::add_inflater(module);
   module.attr("BLOCK_THREADS") = kBlockThreads;
   module.def("instruction_sets", instruction_sets);
   module.def("find_deflate_block", find_block);
