@@ -17,6 +17,7 @@ RAS_TO_LPS = LPS_TO_RAS
 PERPENDICULAR = 1e-3
 
 _LETTERS = (("L", "R"), ("P", "A"), ("S", "I"))
+_NEXT, _AFTER_NEXT = [1, 2, 0], [2, 0, 1]
 _ORDERS = np.array(list(permutations(range(3))))
 
 
@@ -47,10 +48,12 @@ def skew(axes: Floats) -> Floats:
 
 def inverses(axes: Floats) -> Floats:
     """Invert each set by cross products, which is several times quicker than LAPACK at 3x3."""
-    a, b, c = np.moveaxis(axes, -1, 0)
-    rows = np.stack([np.cross(b, c), np.cross(c, a), np.cross(a, b)], axis=1)
-    inverse: Floats = rows / np.einsum("ni,ni->n", a, rows[:, 0])[:, None, None]
-    return inverse
+    # Row i is the cross product of the two columns after i. `np.cross` is slow to start.
+    columns = axes.swapaxes(1, 2)
+    b, c = columns[:, _NEXT], columns[:, _AFTER_NEXT]
+    rows = b[..., _NEXT] * c[..., _AFTER_NEXT] - b[..., _AFTER_NEXT] * c[..., _NEXT]
+    inverse: Floats = rows / np.einsum("ni,ni->n", columns[:, 0], rows[:, 0])[:, None, None]
+    return np.ascontiguousarray(inverse)
 
 
 def nearest_rotation(axes: Floats) -> Floats:

@@ -78,13 +78,14 @@ def raw_header_lines(path: Path, last: re.Pattern[bytes]) -> list[str]:
 
 
 def _read_lines(path: Path, last: re.Pattern[bytes]) -> tuple[list[str], int]:
-    lines = []
+    lines, end = [], 0
     with path.open("rb") as file:
-        while file.tell() < _MAX_HEADER_BYTES and (line := file.readline(_MAX_HEADER_BYTES)):
+        while end < _MAX_HEADER_BYTES and (line := file.readline(_MAX_HEADER_BYTES)):
+            end += len(line)
             lines.append(line.decode(errors="surrogateescape"))
             if last.match(line):
                 break
-        return lines, file.tell()
+    return lines, end
 
 
 def mislabelled(path: Path, kind: str) -> VolumeError:

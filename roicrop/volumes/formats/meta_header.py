@@ -20,7 +20,7 @@ _DATA_KEY = "ElementDataFile"
 # The line that names the data ends the header, unless a list of files follows it.
 LAST_LINE = re.compile(rb"\s*ElementDataFile\s*[=:](?![=:\s]*LIST)")
 # A key ends at "=" or ":", and its value starts after any run of these.
-_FIELD = re.compile(r"([^=:]*?)\s*[=:][=:\s]*(.*)", re.DOTALL)
+_FIELD = re.compile(r"([^=:]*)[=:][=:\s]*(.*)", re.DOTALL)
 
 # The fields that give the geometry, with the values that mean the same as no field.
 _DEFAULTS = {
@@ -37,13 +37,14 @@ def meta_storage(path: Path) -> Storage:
     fields: dict[str, str] = {}
     for number, line in enumerate(lines, 1):
         if field := _FIELD.fullmatch(line):
-            fields[field[1]] = field[2]
-            if field[1] == _DATA_KEY:
+            fields[key := field[1].rstrip()] = field[2]
+            if key == _DATA_KEY:
                 header, rest = lines[:number], lines[number:]
                 break
     else:
         raise mislabelled(path, "MetaImage")
-    _refuse_hidden_fields(path, header)
+    if len(fields) < len(header):
+        _refuse_hidden_fields(path, header)
 
     name = fields[_DATA_KEY]
     data, files = (path, (path,)) if name.upper() == "LOCAL" else find_data(path, name, rest)
@@ -75,7 +76,7 @@ def meta_storage(path: Path) -> Storage:
             f"{path} holds several channels as text, of which SimpleITK reads only a part.",
             "Save it as binary data.",
         )
-    misread = _DATA_KEY in seen_before and storage(seen_before) != found
+    misread = seen_before != fields and _DATA_KEY in seen_before and storage(seen_before) != found
     return replace(found, revision=1 if misread else 0)
 
 
@@ -83,11 +84,11 @@ def _refuse_hidden_fields(path: Path, lines: list[str]) -> None:
     """MetaImage has no comments. ITK joins a line with no value to the next, and drops both."""
     for before, line in pairwise(filter(None, lines)):
         field = _FIELD.fullmatch(line)
-        if not field or field[1] not in _DEFAULTS or _FIELD.fullmatch(before):
+        if not field or (key := field[1].rstrip()) not in _DEFAULTS or _FIELD.fullmatch(before):
             continue
-        if not re.fullmatch(_DEFAULTS[field[1]], field[2]):
+        if not re.fullmatch(_DEFAULTS[key], field[2]):
             raise VolumeError(
-                f"{path}: the line {before[:40]!r} in its header hides the {field[1]} after it.",
+                f"{path}: the line {before[:40]!r} in its header hides the {key} after it.",
                 "Delete that line, or start it with `Comment = `.",
             )
 

@@ -51,14 +51,17 @@ _ORDINARY = {
     "space origin": _VECTOR,
     "space units": r'"\w+" "\w+" "\w+"',
     "measurement frame": f"{_VECTOR} {_VECTOR} {_VECTOR}",
+    "centerings": r"(cell|node|\?\?\?)( (cell|node|\?\?\?))+",
+    "thicknesses": r"( *\b(nan|NaN|[0-9]{1,9}(\.[0-9]+)?)(?= |$))+",
     "content": ".+",
     "data file": r"(?!LIST)[^%]+",
     "byte skip": r"[0-9]{1,9}",
 }
+_PER_AXIS = ("sizes", "kinds", "centerings", "thicknesses")
 _NEEDED = ("type", "dimension", "space", "sizes", "space directions", "encoding")
 # The format wants a field to follow those that say how many values it has.
 _FOLLOWS = {
-    **dict.fromkeys(("sizes", "kinds"), ("dimension",)),
+    **dict.fromkeys(_PER_AXIS, ("dimension",)),
     **dict.fromkeys(("space origin", "space units", "measurement frame"), ("space",)),
     "space directions": ("dimension", "space"),
 }
@@ -74,10 +77,9 @@ def nrrd_information(path: Path) -> Information:
     directions = re.findall(r"none|\(.*?\)", fields["space directions"])
     of_channels = [direction == "none" for direction in directions]
     kinds = fields.get("kinds", "domain domain domain").split()
-    if of_channels != [kind in ("list", "vector") for kind in kinds] or not (
-        len(sizes) == len(directions) == rank
-    ):
-        raise UnusualHeaderError("its dimension, sizes, kinds and space directions do not agree")
+    counts = {len(directions), *(len(fields[key].split()) for key in _PER_AXIS if key in fields)}
+    if counts != {rank} or of_channels != [kind in ("list", "vector") for kind in kinds]:
+        raise UnusualHeaderError("its fields do not agree on its axes")
     channels = sizes.pop(of_channels.index(True)) if rank == 4 else 1
 
     vectors = re.findall(NUMBER, fields["space directions"] + fields.get("space origin", "(0,0,0)"))

@@ -41,6 +41,7 @@ LINES = {
         *("kinds: space space space", "kinds: list domain domain domain", "spacings: 1 2 3"),
         *("sizes: 5 4 3 2", "kinds: domain domain domain list", "a b:=c: d", "a: b:=c", ":=a"),
         *("measurement frame: (0,1,0) (1,0,0) (0,0,1)", 'space units: "mm" "mm" "mm"'),
+        *("thicknesses:  NaN  NaN 2.5", "centerings: cell node ???", "centerings: cell cell"),
         *("content: a:=b", "space origin:=(7,7,7)", "byte skip: 0", "dimension: 4", ""),
     ],
 }
@@ -135,11 +136,11 @@ def test_the_real_scans_are_ordinary(real_data):
 
 
 def test_a_header_says_when_simpleitk_reads_it_and_why(tmp_path):
-    write_nrrd(tmp_path / "odd.nrrd", noise().T.tobytes(), thicknesses="nan nan 2")
+    write_nrrd(tmp_path / "odd.nrrd", noise().T.tobytes(), labels='"x" "y" "z"')
     write_nrrd(tmp_path / "hex.nrrd", noise().T.tobytes().hex().encode(), encoding="hex")
     odd = write_itk(tmp_path / "odd.mha", noise())
     odd.write_bytes(odd.read_bytes().replace(b"DimSize", b"Origin = 1 2 3\nDimSize"))
-    causes = {"odd.nrrd": "thicknesses", "hex.nrrd": "not one plain", "odd.mha": "Offset twice"}
+    causes = {"odd.nrrd": "labels", "hex.nrrd": "not one plain", "odd.mha": "Offset twice"}
     for name, cause in causes.items():
         reader = open_volume(tmp_path / name).header.reader
         assert reader.startswith("SimpleITK")
