@@ -84,6 +84,8 @@ def pairs(data, cache):
         yield title, name, few.roicrop(), few.peer(peer), 1
         few.check_agreement(one_sample, few.peer(peer))
 
+    unverified = few.roicrop("--no-verify")
+    yield "The same, with `--no-verify`", "The careful pool", unverified, few.peer("pool"), ROUNDS
     filling = replace(few.roicrop("--cache", cache), also_clears=cache)
     yield "The same, filling `--cache`", "No cache", filling, few.roicrop(), ROUNDS
     again = replace(few, seed=1)
