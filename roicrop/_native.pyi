@@ -84,7 +84,24 @@ def rescale(
     scale: float,
     start: float,
     span: float,
+    isa: str,
 ) -> None: ...
+def moments(
+    *,
+    values: NDArray[np.float32],
+    among: NDArray[np.bool_] | None,
+    zeros: bool,
+    negatives: bool,
+    low: float,
+    high: float,
+    isa: str,
+) -> tuple[int, float, float, float, float]: ...
+def round_to_integers(
+    *, values: NDArray[np.float32], out: NDArray[Any], isa: str
+) -> tuple[bool, bool]: ...
+def reverse_axes(*, patch: NDArray[Any], out: NDArray[Any]) -> None: ...
+def most_deflated_bytes(size: int, /) -> int: ...
+def deflate_noise(*, data: NDArray[np.uint8], out: NDArray[np.uint8]) -> int: ...
 def roi_align(
     *, spec: bytes, real: int, backward: bool, addresses: list[int], isa: str, threads: int
 ) -> None: ...

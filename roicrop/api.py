@@ -16,13 +16,14 @@ from roicrop.cutting.auto_device import choose_backend
 from roicrop.cutting.cut_volumes import cut_volumes
 from roicrop.geometry.arrays import Floats
 from roicrop.geometry.axes import LPS_TO_RAS
+from roicrop.kernels.values import as_xyz
 from roicrop.options.declaration import Numbers, PathText
 from roicrop.options.inputs import BoxesLike, VolumesLike, path_or_data
 from roicrop.options.parse import parse_options
 from roicrop.options.parsers import checked_path
 from roicrop.options.settings import Keywords, Options
 from roicrop.planning.opening import open_plan
-from roicrop.planning.outcomes import Outcome, as_xyz
+from roicrop.planning.outcomes import Outcome
 from roicrop.store.manifest_rows import ManifestRows
 from roicrop.store.user_files import output_path
 

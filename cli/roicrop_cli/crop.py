@@ -47,7 +47,7 @@ def crop(
 
         with terminal.progress("boxes", quiet=quiet) as update:
             summary = crop_with_progress(
-                volumes, boxes, out, format, overwrite, shard, keywords, update
+                volumes, boxes, out, format, overwrite, shard, keywords, update, may_fork=True
             )
         _say_summary(summary, quiet=quiet)
         if as_json:

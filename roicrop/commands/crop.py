@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from roicrop.commands.cluster.shards import parse_shard, split
+from roicrop.commands.crop_volumes import Cutting, is_only_thread
 from roicrop.commands.summary import Notice, Summary, Tally
 from roicrop.cutting.auto_device import choose_backend
-from roicrop.cutting.cut_volumes import cut_volumes
 from roicrop.errors import OptionError
 from roicrop.kernels.backend import Backend
 from roicrop.kernels.device import named_backend
@@ -53,7 +53,10 @@ def crop_with_progress(
     shard: str | None,
     keywords: Keywords,
     progress: Progress,
+    *,
+    may_fork: bool = False,
 ) -> Summary:
+    """`may_fork` says that no other thread holds a lock that the run needs."""
     if overwrite and shard is not None:
         raise OptionError(
             "--overwrite with --shard would have the shards erase each other's patches.",
@@ -61,7 +64,12 @@ def crop_with_progress(
         )
     options = parse_options(volumes, boxes, keywords, format)
     return run_crop(
-        options, output_path(out), shard=parse_shard(shard), overwrite=overwrite, progress=progress
+        options,
+        output_path(out),
+        shard=parse_shard(shard),
+        overwrite=overwrite,
+        progress=progress,
+        may_fork=may_fork,
     )
 
 
@@ -72,8 +80,9 @@ def run_crop(
     shard: tuple[int, int] = (0, 1),
     overwrite: bool = False,
     progress: Progress = no_progress,
+    may_fork: bool = False,
 ) -> Summary:
-    began = time.perf_counter()
+    began, may_fork = time.perf_counter(), may_fork or is_only_thread()
     index, count = shard
     record = check_output(options, out, overwrite=overwrite, sharded=count > 1)
     with open_plan(options, out=out) as plan:
@@ -106,17 +115,12 @@ def run_crop(
                     count_in(writer.keep(kept))
                 resumed = tally.counts["ok"]
                 writer.hold(work.of_absent_inputs if index == 0 else [])
-                batches = cut_volumes(
-                    plan, work.pending, backend, planned, writer.deliver, ordered=False
-                )
-                try:
-                    with closing(batches):
-                        for delivered in batches:
-                            lease.check()
-                            count_in(writer.settle(delivered))
-                    writer.finish()
-                finally:
-                    writer.abandon()
+                done, cutting = tally.counts.total(), Cutting(plan, work, backend, planned, writer)
+                with closing(cutting.run(tally, may_fork=may_fork)) as batches:
+                    for rows in batches:
+                        lease.check()
+                        progress(done := done + rows, total)
+                journal.end()
             if count == 1:
                 finish(out, lease, journal.path)
         hints += [_held_warning(writer.held)] if writer.held else []

@@ -10,7 +10,7 @@ from roicrop.runtime.faults import FaultKind
 
 _MAX_KINDS = 100
 # The kind that the notes about changed ids share.
-_CHANGED_ID = object()
+_CHANGED_ID = ("changed id",)
 
 
 @dataclass
@@ -42,16 +42,37 @@ class Summary:
     warnings: list[Notice] = field(default_factory=list)
 
 
+# For each kind, the first row that has it, and its notice.
+_Kinds = dict[Hashable, tuple[int, Notice]]
+
+
+@dataclass
+class Counted:
+    """What a tally holds. It can be sent to another process."""
+
+    statuses: Counter[str] = field(default_factory=Counter)
+    volumes: set[str] = field(default_factory=set)
+    orientations: set[str] = field(default_factory=set)
+    failures: _Kinds = field(default_factory=dict)
+    warnings: _Kinds = field(default_factory=dict)
+
+
 class Tally:
     """Counts a run's outcomes, and keeps the first failure and warning of each kind."""
 
     def __init__(self, plan: Plan) -> None:
-        self._plan = plan
-        self.counts: Counter[str] = Counter()
-        self.volumes: set[str] = set()
-        self._orientations: set[str] = set()
-        self._failures: dict[Hashable, tuple[int, Notice]] = {}
-        self._warnings: dict[Hashable, tuple[int, Notice]] = {}
+        self._plan, self.counted = plan, Counted()
+        self.counts, self.volumes = self.counted.statuses, self.counted.volumes
+        self._orientations = self.counted.orientations
+        self._failures, self._warnings = self.counted.failures, self.counted.warnings
+
+    def add_all(self, other: Counted) -> None:
+        self.counts.update(other.statuses)
+        self.volumes.update(other.volumes)
+        self._orientations.update(other.orientations)
+        for ours, theirs in ((self._failures, other.failures), (self._warnings, other.warnings)):
+            for kind, (index, notice) in theirs.items():
+                self._note(ours, kind, notice.message, index, notice.boxes)
 
     def add(self, outcome: Outcome) -> None:
         index, matches = outcome.index, self._plan.matches
@@ -68,7 +89,7 @@ class Tally:
                 self._note(self._warnings, note, note, index)
 
     def _note(
-        self, kinds: dict[Hashable, tuple[int, Notice]], kind: Hashable, message: str, index: int
+        self, kinds: _Kinds, kind: Hashable, message: str, index: int, boxes: int = 1
     ) -> None:
         table, matches = self._plan.table, self._plan.matches
         if kind not in kinds and len(kinds) >= _MAX_KINDS:
@@ -77,7 +98,7 @@ class Tally:
         if index < first:
             where = (matches.ids[index], table.file[index], int(table.row[index]) or None)
             first, notice = index, Notice(message, notice.boxes, *where)
-        notice.boxes += 1
+        notice.boxes += boxes
         kinds[kind] = first, notice
 
     def failures(self) -> list[Notice]:
@@ -100,5 +121,5 @@ class Tally:
         return [*map(Notice, general), *_in_order(self._warnings)]
 
 
-def _in_order(kinds: dict[Hashable, tuple[int, Notice]]) -> list[Notice]:
+def _in_order(kinds: _Kinds) -> list[Notice]:
     return [notice for _, notice in sorted(kinds.values(), key=lambda item: item[0])]

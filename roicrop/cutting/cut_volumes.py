@@ -1,9 +1,10 @@
 """Cutting a plan's volumes, on the shared walk."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
+from dataclasses import replace
 from functools import cache, partial
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from roicrop.cutting.batches import RowBatch, batches_of
 from roicrop.cutting.cutter import Cutter
@@ -25,19 +26,29 @@ Result = TypeVar("Result")
 _BATCH_SHARE = 1 / 8
 
 
+class Share(NamedTuple):
+    """What one of several processes may use. It declines a volume that does not fit."""
+
+    jobs: int
+    memory_bytes: int
+    decline: Callable[[Group], None]
+
+
 def cut_volumes(
     plan: Plan,
-    groups: list[Group],
+    groups: Iterable[Group],
     backend: Backend,
     planned: dict[Group, VolumePlan],
     deliver: Callable[[list[Outcome]], Result],
     *,
     ordered: bool,
+    share: Share | None = None,
 ) -> Generator[Result, None, None]:
     """Yield what `deliver`, which may run on any thread, returns for each batch of outcomes.
 
     `planned` holds the volumes whose plans are made already, and is emptied.
     """
+    jobs = share.jobs if share else plan.options.jobs
 
     def cut(cutter: Cutter, rows: Ints, threads: int) -> Result:
         return deliver(cutter.cut(rows, threads, skip_empty=plan.options.skip_empty))
@@ -64,13 +75,16 @@ def cut_volumes(
         def part_of(
             some: VolumePlan, memory_bytes: int, scalings: Callable[[], Scalings] | None
         ) -> Part[Result]:
-            batches = batches_of(some, plan.options, backend, for_batch)
+            batches = batches_of(some, replace(plan.options, jobs=jobs), backend, for_batch)
             largest = max(batch.memory_bytes for batch in batches)
             return Part(partial(load, some, batches, scalings), memory_bytes, largest)
 
         whole_bytes = slices_bytes(with_whole_images(volume))
         if whole_bytes <= for_slices:
             return [part_of(volume, whole_bytes, None)]
+        if share:
+            share.decline(group)
+            return []
 
         parts = in_parts(volume, for_slices, plan.options.patch.samples, ordered=ordered)
         sizes = list(map(slices_bytes, parts))
@@ -80,7 +94,9 @@ def cut_volumes(
         scalings = cache(partial(take_scalings, volume, plan.options, sizes[0]))
         return [part_of(some, size, scalings) for some, size in zip(parts, sizes, strict=True)]
 
-    with closing(walk(groups, open_, jobs=plan.options.jobs, ordered=ordered)) as results:
+    memory_bytes = share.memory_bytes if share else None
+    results = walk(groups, open_, jobs=jobs, ordered=ordered, memory_bytes=memory_bytes)
+    with closing(results):
         for result in results:
             if isinstance(result, Unreadable):
                 yield from map(deliver, chunks(plan.outcomes_of(result)))

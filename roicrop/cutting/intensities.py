@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from roicrop.cutting.statistics import Bounds, Moments, Voxels
+from roicrop.cutting.statistics import Voxels
+from roicrop.kernels.values import Bounds, Moments, rescale, rounded
 from roicrop.options.image_options import ImageOptions, StatsOf
 from roicrop.options.value_parsers import Clip, Normalize, Percentile
-from roicrop.runtime.native import native
 
 # Sampling a constant leaves this much rounding, which normalizing must not blow up to 0..1.
 CONSTANT = 1e-6
@@ -87,15 +87,9 @@ def finish_values(
     patch_czyx: NDArray[np.float32], options: ImageOptions, scalings: list[Scaling]
 ) -> tuple[NDArray[Any], list[str]]:
     """Return the finished patch and its warnings. The argument may be overwritten."""
-    start, end = options.range
     for channel, (bounds, offset, scale, _) in zip(patch_czyx, scalings, strict=True):
         if bounds or options.normalize is not Normalize.NONE:
-            with np.errstate(over="ignore"):
-                low, high = np.array(bounds or (-np.inf, np.inf), np.float32).tolist()
-            native.rescale(
-                values=channel, low=low, high=high, offset=offset, scale=scale, start=start,
-                span=end - start,
-            )  # fmt: skip
+            rescale(channel, bounds, offset, scale, options.range)
     patch, warnings = _as_type(patch_czyx, np.dtype(options.dtype))
     return patch, [*dict.fromkeys(one.warning for one in scalings if one.warning), *warnings]
 
@@ -103,17 +97,14 @@ def finish_values(
 def _as_type(patch: NDArray[np.float32], dtype: np.dtype[Any]) -> tuple[NDArray[Any], list[str]]:
     if dtype == patch.dtype:
         return patch, []
-    warnings = []
     if dtype.kind == "f":
         high = float(np.finfo(dtype).max)
-        low = -high
+        low, missing, beyond = -high, False, bool((np.abs(patch) > high).any())
+        patch = (patch.clip(low, high, out=patch) if beyond else patch).astype(dtype)
     else:
         low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
-        np.rint(patch, out=patch)
-        if (missing := np.isnan(patch)).any():
-            patch[missing] = 0
-            warnings.append(f"NaN became 0 in {dtype}")
-    if (patch < low).any() or (patch > high).any():
-        np.clip(patch, low, high, out=patch)
+        patch, missing, beyond = rounded(patch, dtype)
+    warnings = [f"NaN became 0 in {dtype}"] if missing else []
+    if beyond:
         warnings.append(f"values beyond the range of {dtype}, {low:g} to {high:g}, were saturated")
-    return patch.astype(dtype), warnings
+    return patch, warnings

@@ -1,24 +1,14 @@
 """The statistics that clipping and normalizing ask for, and how a patch gives them."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from roicrop.geometry.arrays import Bools
+from roicrop.kernels.values import Bounds, Moments, moments
 from roicrop.options.image_options import StatsOf
-
-Bounds = tuple[float, float]
-
-
-class Moments(NamedTuple):
-    """Of some values. `std` is the population's, as NumPy's is by default."""
-
-    least: float
-    greatest: float
-    mean: float
-    std: float
 
 
 class Voxels(Protocol):
@@ -44,10 +34,7 @@ def counts_in(values: NDArray[Any], stats_of: StatsOf) -> Bools:
     return counted
 
 
-def finite(values: NDArray[np.float32], bounds: Bounds | None = None) -> NDArray[np.float32]:
-    """Clip, and leave out what is still infinite. The argument is left as it is."""
-    with np.errstate(over="ignore"):
-        values = values.clip(*bounds) if bounds else values
+def finite(values: NDArray[np.float32]) -> NDArray[np.float32]:
     is_finite = np.isfinite(values)
     return values if is_finite.all() else values[is_finite]
 
@@ -69,18 +56,15 @@ class PatchVoxels:
         return [np.percentile(some, percents).tolist() if some.size else None for some in each]
 
     def moments(self, bounds: list[Bounds | None]) -> list[Moments | None]:
-        pairs = zip(self.patch_czyx, bounds, strict=True)
-        return [moments_of(finite(self._counted(channel), own)) for channel, own in pairs]
+        zeros = self.stats_of not in (StatsOf.NONZERO, StatsOf.POSITIVE)
+        negatives = self.stats_of is not StatsOf.POSITIVE
+        return [
+            moments(channel, own, among=self.among, zeros=zeros, negatives=negatives)
+            for channel, own in zip(self.patch_czyx, bounds, strict=True)
+        ]
 
     def _counted(self, channel: NDArray[np.float32]) -> NDArray[np.float32]:
         counted = counts_in(channel, self.stats_of)
         if self.among is not None:
             counted &= self.among
         return channel if counted.all() else channel[counted]
-
-
-def moments_of(values: NDArray[np.float32]) -> Moments | None:
-    if not values.size:
-        return None
-    mean, std = values.mean(dtype=np.float64), values.std(dtype=np.float64)
-    return Moments(float(values.min()), float(values.max()), float(mean), float(std))

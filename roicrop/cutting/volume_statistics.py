@@ -13,9 +13,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from roicrop.cutting.statistics import Bounds, Moments, Voxels, counts_in, finite, moments_of
+from roicrop.cutting.statistics import Voxels, counts_in
 from roicrop.geometry.arrays import Floats, Ints
 from roicrop.kernels.histogram import BINS, Histogram
+from roicrop.kernels.values import Bounds, Moments, moments
 from roicrop.options.image_options import StatsOf
 
 # Of the two halves of a float32 in memory, the one that holds its sign and exponent, and the other.
@@ -91,7 +92,8 @@ class _CountedVoxels:
 def _weighted(values: Floats, counts: Ints) -> Moments:
     mean = np.average(values, weights=counts)
     variance = np.average((values - mean) ** 2, weights=counts)
-    return Moments(float(values[0]), float(values[-1]), float(mean), math.sqrt(variance))
+    least, greatest = float(values[0]), float(values[-1])
+    return Moments(int(counts.sum()), least, greatest, float(mean), math.sqrt(variance))
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,8 +146,8 @@ class _RealVoxels:
     def moments(self, bounds: list[Bounds | None]) -> list[Moments | None]:
         of_planes = defaultdict(list)
         for channel, values in self._each():
-            if found := moments_of(some := finite(values, bounds[channel])):
-                of_planes[channel].append((some.size, *found))
+            if found := moments(values, bounds[channel]):
+                of_planes[channel].append(found)
         return [
             _pooled(np.array(of_planes[c])) if c in of_planes else None for c in range(len(bounds))
         ]
@@ -164,7 +166,8 @@ def _pooled(planes: Floats) -> Moments:
     counts, least, greatest, means, stds = planes.T
     mean = np.average(means, weights=counts)
     variance = np.average(stds**2 + (means - mean) ** 2, weights=counts)
-    return Moments(float(least.min()), float(greatest.max()), float(mean), math.sqrt(variance))
+    ends = float(least.min()), float(greatest.max())
+    return Moments(int(counts.sum()), *ends, float(mean), math.sqrt(variance))
 
 
 def _ranks(total: int, percents: list[float]) -> tuple[Ints, Floats]:

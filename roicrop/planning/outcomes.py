@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-import numpy as np
 from numpy.typing import NDArray
 
 from roicrop.geometry.arrays import Floats, Ints
@@ -38,9 +37,3 @@ class Outcome:
     placement: Placement | None = None
     arrays_czyx: dict[str, NDArray[Any]] = field(default_factory=dict)  # by manifest column
     time_steps: dict[str, TimeStep] = field(default_factory=dict)  # of those that have one
-
-
-def as_xyz(patch_czyx: NDArray[Any]) -> NDArray[Any]:
-    """Return a C-ordered copy indexed [x, y, z], after the channel if there are several."""
-    patch = patch_czyx.transpose(0, 3, 2, 1)
-    return np.array(patch[0] if len(patch) == 1 else patch, order="C")

@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any, Generic, TypeVar
 
 from roicrop.errors import VolumeError
@@ -54,10 +55,18 @@ class Unreadable(Generic[Item]):
 
 
 def walk(
-    items: Iterable[Item], open_: Open[Item, Result], *, jobs: int, ordered: bool
+    items: Iterable[Item],
+    open_: Open[Item, Result],
+    *,
+    jobs: int,
+    ordered: bool,
+    memory_bytes: int | None = None,
 ) -> Generator[Result | Unreadable[Item], None, None]:
-    """Yield each batch's result: volume by volume if `ordered`, and else as they finish."""
-    return _Schedule(open_, jobs, ordered).run(deque(items))
+    """Yield each batch's result: volume by volume if `ordered`, and else as they finish.
+
+    An item is taken only when its turn has come. `memory_bytes` is by default all that may be used.
+    """
+    return _Schedule(open_, jobs, ordered, memory_bytes or usable_memory_bytes()).run(iter(items))
 
 
 def each(
@@ -88,19 +97,22 @@ class _Job(Generic[Item, Result]):
 class _Schedule(Generic[Item, Result]):
     """The state of one walk. At most `jobs` volumes are under way."""
 
-    def __init__(self, open_: Open[Item, Result], jobs: int, ordered: bool) -> None:
+    def __init__(
+        self, open_: Open[Item, Result], jobs: int, ordered: bool, memory_bytes: int
+    ) -> None:
         self._open, self._jobs, self._ordered = open_, jobs, ordered
-        self._budget = Budget(usable_memory_bytes())
+        self._budget = Budget(memory_bytes)
         self._pool = ThreadPool(jobs, thread_name_prefix="roicrop")
         self._active: list[_Job[Item, Result]] = []
 
-    def run(self, items: deque[Item]) -> Generator[Result | Unreadable[Item], None, None]:
+    def run(self, items: Iterator[Item]) -> Generator[Result | Unreadable[Item], None, None]:
         try:
-            while items or self._active:
-                while items and len(self._active) < self._jobs:
-                    item = items.popleft()
+            while True:
+                for item in islice(items, self._jobs - len(self._active)):
                     opening = self._pool.submit(self._open, item, self._budget.room_bytes())
                     self._active.append(_Job(item, opening))
+                if not self._active:
+                    return
                 self._start_loads()
                 self._start_batches()
                 wait(self._awaited(), return_when=FIRST_COMPLETED)

@@ -164,10 +164,11 @@ class Workers:
                 _IN_USE.add(self)
         return self._processes[thread].run(function, calls)
 
-    def rest(self) -> None:
+    def rest(self, at_most: int | None = None) -> None:
         """End the processes and threads until they are next needed. No call may be under way."""
         if not self._closed:
             self.close()
+            self.count = min(self.count, at_most or self.count)
             self._threads = ThreadPool(self.count, thread_name_prefix="roicrop-reader")
             self._closed = False
 

@@ -7,11 +7,15 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from isal import isal_zlib
 
 from roicrop.errors import OutputError, reason
 from roicrop.store import formats
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 # What a run keeps for itself: leases, journals and unfinished files.
 STATE = ".roicrop"
@@ -19,6 +23,13 @@ STATE = ".roicrop"
 
 # A file's size and CRC-32.
 Checksum = tuple[int, int]
+# A file's bytes. Joining them would copy each patch once more.
+Pieces = list[bytes | memoryview]
+
+
+def bytes_of(array: "NDArray[Any]") -> memoryview:
+    """Return a C-ordered array's bytes, without a copy."""
+    return array.ravel().view("u1").data
 
 
 @contextmanager
@@ -78,10 +89,22 @@ def create_once(path: Path, text: str, scratch: Path) -> bool:
     return True
 
 
-def write_whole(path: Path, data: bytes) -> Checksum:
-    with whole_file(path) as temporary:
-        temporary.write_bytes(data)
-    return len(data), isal_zlib.crc32(data)
+def write_whole(path: Path, *pieces: bytes | memoryview) -> Checksum:
+    with whole_file(path) as temporary, temporary.open("wb", buffering=0) as file:
+        return write_pieces(file.fileno(), list(pieces))
+
+
+def write_pieces(descriptor: int, pieces: Pieces, before: Checksum = (0, 0)) -> Checksum:
+    """Write at most 1,024 pieces. Return the file's checksum, given that of what it held."""
+    size, crc = before
+    written = os.writev(descriptor, pieces)
+    for piece in pieces:
+        size, crc = size + len(piece), isal_zlib.crc32(piece, crc)
+        # A call stops short at 2 GiB, and on a full disk, where the next one fails.
+        rest, written = memoryview(piece)[written:], max(0, written - len(piece))
+        while rest:
+            rest = rest[os.write(descriptor, rest) :]
+    return size, crc
 
 
 def checksum_of(path: Path) -> Checksum | None:

@@ -4,6 +4,7 @@ import csv
 import os
 import re
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from pathlib import Path
 from typing import TextIO
 
@@ -54,8 +55,13 @@ def path_columns(columns: list[str]) -> list[str]:
 
 
 def format_numbers(numbers: Iterable[float]) -> str:
+    return " ".join(map(format_number, numbers))
+
+
+@lru_cache(256)  # most of a row's numbers are those of the row before
+def format_number(number: float) -> str:
     # Nine decimals of a millimetre hide rounding noise, and adding 0.0 hides a negative zero.
-    return " ".join(f"{round(number, 9) + 0.0:.15g}" for number in numbers)
+    return f"{round(number, 9) + 0.0:.15g}"
 
 
 def guarded(cell: str) -> str:

@@ -1,16 +1,24 @@
 """An outcome as a row of the manifest."""
 
+import math
 import re
 
 import numpy as np
 
 from roicrop.boxes.box_table import TEXT, Texts
 from roicrop.geometry.arrays import Ints
-from roicrop.geometry.axes import LPS_TO_RAS
 from roicrop.options.image_options import MAIN, MASK
 from roicrop.planning.outcomes import Outcome, Placement
 from roicrop.planning.plan import Plan
-from roicrop.store.manifest import PLACEMENT, columns_of, format_numbers, path_columns
+from roicrop.store.manifest import (
+    PLACEMENT,
+    columns_of,
+    format_number,
+    format_numbers,
+    path_columns,
+)
+
+_LINE_END = re.compile(r"(:?)\n *")
 
 
 class ManifestRows:
@@ -63,7 +71,7 @@ class ManifestRows:
         return [
             matches.ids[index],
             outcome.status,
-            re.sub(r"(:?)\n *", lambda match: ": " if match[1] else "; ", message),
+            _LINE_END.sub(lambda match: ": " if match[1] else "; ", message),
             *(paths.get(column, "") for column in self._path_columns),
             *self.source_cells(index),
             *placement,
@@ -77,11 +85,14 @@ def placement_cells(placement: Placement | None) -> list[str]:
     if placement is None:
         return [""] * len(PLACEMENT)
     affine, size, inside, covered, box_in_patch, fill = placement
-    center = affine[:3, 3] + (affine[:3, :3] * (size - 1) / 2).sum(axis=1)
-    spacing = np.linalg.norm(affine[:3, :3], axis=0)
+    # NumPy takes several times as long over so few numbers.
+    left, back, up, last = affine.tolist()
+    i, j, k = ((side - 1) / 2 for side in size.tolist())
+    center = [row[3] + (row[0] * i + row[1] * j + row[2] * k) for row in (left, back, up)]
+    spacing = map(math.hypot, left[:3], back[:3], up[:3])
     return [
-        *format_numbers([*center.tolist(), *spacing.tolist(), inside, covered]).split(),
+        *map(format_number, [*center, *spacing, inside, covered]),
         format_numbers(box_in_patch.tolist()),
-        "" if inside == 1 else "edge" if fill is None else format_numbers([fill]),
-        format_numbers((LPS_TO_RAS @ affine).ravel().tolist()),
+        "" if inside == 1 else "edge" if fill is None else format_number(fill),
+        format_numbers([*(-number for number in left + back), *up, *last]),  # from LPS to RAS
     ]

@@ -35,6 +35,8 @@ class Work:
     """A shard's rows, sorted into those to keep and those to cut."""
 
     earlier: Earlier
+    patch_keys: PatchKeys
+    # By row. In a new folder, they are filled in only as each volume's turn comes.
     keys: dict[int, str]
     origins: dict[int, str]
     kept: dict[int, Finished]
@@ -45,6 +47,19 @@ class Work:
     of_absent_inputs: list[Finished]
     # By volume, the patches that the new ones replace. They stay if it turns out unreadable.
     replaced: dict[str, list[Finished]]
+
+    def with_keys(self, group: Group) -> Group:
+        """Return a pending volume, once its rows have their keys. Its voxels may then be read."""
+        if int(group.rows[0]) not in self.keys:
+            _add_keys(self.keys, self.origins, self.patch_keys, group)
+        return group
+
+
+def _add_keys(
+    keys: dict[int, str], origins: dict[int, str], patch_keys: PatchKeys, group: Group
+) -> None:
+    keys.update(zip(group.rows.tolist(), patch_keys.keys(group), strict=True))
+    origins.update(zip(group.rows.tolist(), patch_keys.origins(group), strict=True))
 
 
 def sort_work(
@@ -62,12 +77,14 @@ def sort_work(
     keys: dict[int, str] = {}
     origins: dict[int, str] = {}
     for group in groups:
-        keys |= zip(group.rows.tolist(), patch_keys.keys(group), strict=True)
-        origins |= zip(group.rows.tolist(), patch_keys.origins(group), strict=True)
+        # The files are looked at now in any case, as they were when their headers were read.
+        patch_keys.files_digest(group)
+        if earlier.finished:
+            _add_keys(keys, origins, patch_keys, group)
     by_key = {finished.key: finished for finished in earlier.finished}
     found = {
         row: finished
-        for row, key in sorted(keys.items() if by_key else ())
+        for row, key in sorted(keys.items())
         if (finished := by_key.get(key)) and finished.origin in (None, origins[row])
     }
     rechecked, misread = _recheck(plan, groups, found)
@@ -81,16 +98,22 @@ def sort_work(
         for row, finished in found.items()
         if all(c in whole and claims[c] == finished.sharing for c in _claims(finished))
     }
-    pending = [
-        replace(group, rows=np.array(left))
-        for group in groups
-        if (left := [row for row in group.rows.tolist() if row not in kept])
-    ]
+    pending = (
+        [
+            replace(group, rows=np.array(left))
+            for group in groups
+            if (left := [row for row in group.rows.tolist() if row not in kept])
+        ]
+        if kept
+        else groups
+    )
     replaced, settled = defaultdict(list), discarded.union(kept.values())
     for finished in earlier.finished:
         if finished not in settled:
             replaced[finished.volume].append(finished)
-    return Work(earlier, keys, origins, kept, rechecked, pending, of_absent_inputs, replaced)
+    return Work(
+        earlier, patch_keys, keys, origins, kept, rechecked, pending, of_absent_inputs, replaced
+    )
 
 
 def _recheck(

@@ -12,7 +12,7 @@ from roicrop.planning.plan import Plan
 from roicrop.runtime.chunks import chunks
 from roicrop.runtime.faults import Fault
 from roicrop.store.earlier import Finished
-from roicrop.store.files import write_whole, writing
+from roicrop.store.files import Pieces, write_whole, writing
 from roicrop.store.formats import output_format
 from roicrop.store.journal import Entry, Journal
 from roicrop.store.manifest import MANIFEST
@@ -83,8 +83,8 @@ class Writer(ABC):
             self.hold(self._work.replaced.pop(name, []))
         return outcomes
 
-    def finish(self) -> None:
-        self._journal.end()
+    def flush(self) -> None:  # noqa: B027 (most writers hold nothing back)
+        """Complete the files that are under way."""
 
     def abandon(self) -> None:  # noqa: B027 (most writers leave nothing)
         """Remove what is half written. This is called however the attempt ends."""
@@ -100,7 +100,7 @@ class Writer(ABC):
     def _write(self, outcomes: list[Outcome]) -> Callable[[], None] | None:
         """Write the patches and journal the rows, or return what only one thread may do of that."""
 
-    def _encoded(self, outcome: Outcome, column: str) -> bytes:
+    def _encoded(self, outcome: Outcome, column: str) -> Pieces:
         """Return a patch as bytes, and free its array."""
         assert outcome.placement
         patch = outcome.arrays_czyx.pop(column)
@@ -130,8 +130,8 @@ class FileWriter(Writer):
         for outcome, own in zip(outcomes, paths, strict=True):
             entries.append(entry := self._entry(outcome, own))
             for column, path in own.items():
-                data = self._encoded(outcome, column)
-                entry["files"][path] = list(write_whole(self._out / path, data))
+                pieces = self._encoded(outcome, column)
+                entry["files"][path] = list(write_whole(self._out / path, *pieces))
         self._journal.add(entries)
 
     def _paths(self, outcome: Outcome) -> dict[str, str]:
@@ -141,8 +141,9 @@ class FileWriter(Writer):
 
     def _announce(self, paths: list[str]) -> None:
         """Journal the files before they exist, so that a kill leaves none unaccounted for."""
+        known = self._work.earlier.known_files
         for path in paths:
-            if path not in self._work.earlier.known_files and os.path.lexists(self._out / path):
+            if path not in known and os.path.lexists(f"{self._out}/{path}"):
                 raise OutputError(
                     f"{self._out / path} is in the way, and roicrop did not write it.",
                     "Move it, or choose another folder.",

@@ -28,6 +28,7 @@ SUITES = [
     "tests/kernels/test_large.py",
     "tests/kernels/test_deflate.py",
     "tests/kernels/test_inflater.py",
+    "tests/kernels/test_values.py",
     "tests/ops/test_rule.py",
     "tests/ops/test_against_model.py",
 ]

@@ -47,7 +47,7 @@ def moved(batch, voxels_xyz):
 
 
 @pytest.mark.parametrize("dtype", STORED_TYPES, ids=str)
-@pytest.mark.parametrize("interp", [Interp.LINEAR, Interp.NEAREST])
+@pytest.mark.parametrize("interp", [Interp.LINEAR, Interp.NEAREST, Interp.CUBIC])
 def test_the_whole_range_of_each_type_in_each_layout(isa, dtype, interp):
     voxels, tolerance = whole_range(dtype)
     slab = Slab(voxels, 0, SHAPE_ZYX[0])
@@ -62,12 +62,15 @@ def test_the_whole_range_of_each_type_in_each_layout(isa, dtype, interp):
 @pytest.mark.parametrize("dtype", [np.int16, np.float32])
 @pytest.mark.parametrize("fill", [None, -77.5])
 @pytest.mark.parametrize("shift", [(-14, 0, 0), (0, 12, -9), (13, -11, 15), (0, 0, 400)])
-def test_tiles_across_and_beyond_the_faces(isa, dtype, fill, shift):
+@pytest.mark.parametrize("interp", [Interp.LINEAR, Interp.CUBIC])
+def test_tiles_across_and_beyond_the_faces(isa, dtype, fill, shift, interp):
     voxels = noise(SHAPE_ZYX, dtype)
     if dtype is np.float32:
         voxels.ravel()[::97] = np.nan
     slab = Slab(voxels, 0, SHAPE_ZYX[0], slope=1.5, intercept=-20)
-    batch = moved(centered(slab, TURN * 0.7, (33, 17, 5), (2, 1, 2), fill=fill), shift)
+    batch = moved(
+        centered(slab, TURN * 0.7, (33, 17, 5), (2, 1, 2), interp=interp, fill=fill), shift
+    )
     expected = reference.sample(slab, batch)
     assert_allclose(cpu.sample(cut_out(slab, batch), batch), expected, atol=2e-4)
 
@@ -77,9 +80,10 @@ def test_tiles_across_and_beyond_the_faces(isa, dtype, fill, shift):
     [(1.45, 2, (17, 16, 16)), (2.9, 3, (9, 8, 9)), (5.8, 5, (5, 4, 5))],
     ids=["side 16", "side 8", "side 4"],
 )
-def test_tiles_whose_copy_is_nearly_the_largest(isa, step, samples, size):
+@pytest.mark.parametrize("interp", [Interp.LINEAR, Interp.CUBIC])
+def test_tiles_whose_copy_is_nearly_the_largest(isa, step, samples, size, interp):
     slab = Slab(noise((40, 45, 50)), 0, 40)
-    batch = centered(slab, TURN * step, size, [samples] * 3)
+    batch = centered(slab, TURN * step, size, [samples] * 3, interp=interp)
     assert_allclose(cpu.sample(slab, batch), reference.sample(slab, batch), atol=2e-4)
 
 
@@ -91,7 +95,7 @@ def test_samples_too_far_apart_for_a_copy(isa, dtype):
     assert_allclose(cpu.sample(slab, batch), reference.sample(slab, batch), rtol=0, atol=tolerance)
 
 
-@pytest.mark.parametrize("interp", [Interp.LINEAR, Interp.NEAREST, Interp.LABEL])
+@pytest.mark.parametrize("interp", Interp)
 @pytest.mark.parametrize(("face", "outward"), [(-0.5, -1), (25.5, 1)])
 def test_the_tolerance_of_a_face_is_finer_than_a_position_in_a_tile(isa, interp, face, outward):
     """Each row lies 1e-8 voxels further out, and the eighth is the last within the tolerance."""
@@ -99,7 +103,7 @@ def test_the_tolerance_of_a_face_is_finer_than_a_position_in_a_tile(isa, interp,
     steps = [[0, outward * 1e-8, 0], [0.3, 0.2, 0], [0, 0.1, 0.3]]
     origin = (face + outward * (SNAP - 7.5e-8), 3, 4)
     patch = cpu.sample(slab, box(steps, origin, (16, 16, 4), interp=interp, fill=2.0))[0, 0]
-    assert_array_equal(patch[:, :8], 7)
+    assert_allclose(patch[:, :8], 7, rtol=1e-6 if interp is Interp.CUBIC else 0)
     assert_array_equal(patch[:, 8:], 2)
 
 
@@ -130,7 +134,7 @@ def test_few_and_many_labels_across_a_face(isa, labels, fill):
     assert_array_equal(cpu.sample(cut_out(slab, batch), batch), reference.sample(slab, batch))
 
 
-@pytest.mark.parametrize("interp", [Interp.LINEAR, Interp.NEAREST, Interp.LABEL])
+@pytest.mark.parametrize("interp", Interp)
 def test_threads_that_share_the_tiles_change_no_bit(isa, interp):
     slab = Slab(blobs([0, 3, 100]), 0, SHAPE_ZYX[0])
     batch = centered(slab, TURN * 0.35, (70, 66, 45), (1, 1, 1), interp=interp)

@@ -24,10 +24,16 @@ endif()
 
 # STABLE_ABI holds from Python 3.12 on.
 nanobind_add_module(_native NOMINSIZE STABLE_ABI
+<<<<<<< HEAD
   module.cpp driver.cpp roi_driver.cpp tables.cpp isa.cpp deflate.cpp
   planner.cpp plan_aligned.cpp plan_rotated.cpp)
 target_sources(_native PRIVATE dicom/bindings.cpp dicom/lossless_jpeg.cpp dicom/rle.cpp)
 target_sources(_native PRIVATE inflate/bindings.cpp inflate/inflater.cpp)
+=======
+  module.cpp driver.cpp roi_driver.cpp tables.cpp isa.cpp deflate.cpp huffman.cpp
+  planner.cpp plan_aligned.cpp plan_rotated.cpp
+  dicom/bindings.cpp dicom/lossless_jpeg.cpp dicom/rle.cpp)
+>>>>>>> 90feece (Cut the cost of each patch, and share long runs among processes)
 target_link_libraries(_native PRIVATE Threads::Threads)
 
 # nanobind's own library only passes arguments, yet as it comes it is a fifth of the build.
@@ -42,7 +48,8 @@ endforeach()
 function(add_kernels name lanes)
   add_library(kernels_${name} OBJECT kernels.cpp)
   target_compile_definitions(kernels_${name} PRIVATE ROICROP_BUILD=${name} ROICROP_LANES=${lanes})
-  target_compile_options(kernels_${name} PRIVATE -Wall -Wextra -Wno-psabi ${ARGN})
+  target_compile_options(kernels_${name} PRIVATE
+    -Wall -Wextra -Wno-psabi -fno-trapping-math ${ARGN})
   if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 9)
     # The kernels test for a stride of 1 where it pays. GCC's own copies cost a sixth of the build.
     target_compile_options(kernels_${name} PRIVATE -fno-version-loops-for-strides)

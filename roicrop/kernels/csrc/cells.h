@@ -36,11 +36,12 @@ struct Block {
   int size[3];
   Index offsets[3][kMostCellsAlong];  // in memory, along each axis
 
-  Block(const Source& source, const Tile& tile) {
+  // `margin` is what a sample reads on each side beyond its eight neighbours.
+  Block(const Source& source, const Tile& tile, int margin = 0) {
     for (int a = 0; a < 3; ++a) {
       const Axis& axis = source.axes[a];
-      corner[a] = Index(__builtin_floor(tile.low[a]));
-      size[a] = int(Index(__builtin_floor(tile.high[a])) - corner[a]) + 2;
+      corner[a] = Index(__builtin_floor(tile.low[a])) - margin;
+      size[a] = int(Index(__builtin_floor(tile.high[a])) - corner[a]) + 2 + margin;
       for (int i = 0; i < size[a]; ++i) {
         Index index[1];
         clamp_taps(corner[a] + i, axis.first, axis.last, index);
@@ -138,18 +139,19 @@ ROICROP_INLINE Floats sample_cells(const unsigned* cells, const int* cell, int w
 
 // Returns the side of the box's tiles, or 0 if it is better sampled without a copy. The task's
 // rows play no part, so a patch is the same however its work is shared out.
-int copied_tile_side(const GeneralTask& task) {
+int copied_tile_side(const GeneralTask& task, int margin) {
   for (const auto& row : task.box->patch_to_voxel) {
     if (!(__builtin_fabs(row[3]) < 1e7)) return 0;  // float64 would be coarser than a position
   }
   const bool spaced = task.source->axes[0].stride != 1;
-  const double most_per_sample = spaced ? kMostSpacedCellsPerSample : kMostCellsPerSample;
+  const int reads = (1 + margin) * (1 + margin) * (1 + margin);  // against a linear sample's
+  const double most_per_sample = reads * (spaced ? kMostSpacedCellsPerSample : kMostCellsPerSample);
   for (int side = kTileSide; side >= 4; side /= 2) {
     const Tile tile = tile_at(task, {0, 0, 0}, side);
     double most[3], cells = 1, samples = sample_count(*task.box);
     bool fits = true;
     for (int a = 0; a < 3; ++a) {
-      most[a] = tile.high[a] - tile.low[a] + 3;
+      most[a] = tile.high[a] - tile.low[a] + 3 + 2 * margin;
       fits = fits && most[a] < kMostCellsAlong;
       cells *= most[a];
       samples *= tile.outputs[a];
@@ -165,7 +167,7 @@ int copied_tile_side(const GeneralTask& task) {
 // the task with the volume's axis that runs along memory taken as x. Returns false, having done
 // nothing, for a box that a copy does not suit.
 template <class Visit>
-bool with_copied_tiles(GeneralTask task, Visit visit) {
+bool with_copied_tiles(GeneralTask task, Visit visit, int margin = 0) {
   Source source = *task.source;
   Box box = *task.box;
   if (source.axes[2].positions) return false;
@@ -181,7 +183,7 @@ bool with_copied_tiles(GeneralTask task, Visit visit) {
   }
   task.source = &source;
   task.box = &box;
-  const int side = copied_tile_side(task);
+  const int side = copied_tile_side(task, margin);
   if (side) for_each_tile(task, side, [&](const Tile& tile) { visit(task, tile); });
   return side != 0;
 }

@@ -1,10 +1,11 @@
 // The kernel for boxes at any angle.
 //
 // Linear samples of even slices go a vector at a time: by tiles, or where they lie too far apart
-// for that, in runs that are well inside the volume. Nearest voxels go by tiles too. All else goes
-// through patch_voxel().
+// for that, in runs that are well inside the volume. Nearest and cubic go by tiles too. All else
+// goes through patch_voxel().
 #pragma once
 
+#include "cubic_tiles.h"
 #include "interior.h"
 #include "linear_tiles.h"
 #include "nearest_tiles.h"
@@ -31,7 +32,7 @@ bool is_interior(const Axis (&axes)[3], const Box& box, Index first, Index last,
 }
 
 template <int kInterp, class T>
-float voxel_by_rule(const GeneralTask& task, Index x, Index y, Index z) {
+__attribute__((noinline)) float voxel_by_rule(const GeneralTask& task, Index x, Index y, Index z) {
   const Source& source = *task.source;
   const T* voxels = static_cast<const T*>(source.voxels);
   return patch_voxel<kInterp>(voxels, source.axes, source.values, *task.box, x, y, z);
@@ -43,10 +44,11 @@ void general_rows(const GeneralTask& task) {
     if (sample_count(*task.box) == 1) return nearest_tiles(task, read_voxels<T>);
   } else if constexpr (kInterp == kLinear) {
     if (linear_tiles<Held<T>>(task, read_slice<T>, voxel_by_rule<kLinear, T>)) return;
+  } else {
+    if (cubic_tiles(task, read_slice<T>, voxel_by_rule<kCubic, T>)) return;
   }
   const Source source = *task.source;
   const Box box = *task.box;
-  const T* voxels = static_cast<const T*>(source.voxels);
   RunSteps steps;
   const bool vectors =
       kInterp == kLinear && !source.axes[2].positions && find_run_steps(source.axes, box, steps);
@@ -66,7 +68,7 @@ void general_rows(const GeneralTask& task) {
       }
       count = left < kLanes ? left : kLanes;
       for (Index at = x; at < x + count; ++at) {
-        out[at] = patch_voxel<kInterp>(voxels, source.axes, source.values, box, at, y, z);
+        out[at] = voxel_by_rule<kInterp, T>(task, at, y, z);
       }
     }
   }

@@ -4,6 +4,7 @@
 #include "masks.h"
 #include "pooling.h"
 #include "separable.h"
+#include "values.h"
 
 namespace roicrop {
 namespace {
@@ -25,8 +26,9 @@ void with_type(Stored stored, Run run) {
 
 void separable(const SeparableTask& task) {
   with_type(task.source->stored, [&](auto zero) {
-    if (task.labels) return label_planes<decltype(zero)>(task);
-    separable_planes(task, blend_slices<decltype(zero)>);
+    using T = decltype(zero);
+    if (task.labels) return label_planes(task, {find_votes<T>, aligned_label<T>});
+    separable_planes(task, blend_slices<T>);
   });
 }
 
@@ -48,8 +50,9 @@ void general(const GeneralTask& task) {
 #define ROICROP_NAME(name) ROICROP_QUOTE(name)
 
 namespace builds {
-extern const Kernels ROICROP_BUILD = {ROICROP_NAME(ROICROP_BUILD), kLanes, separable, general,
-                                      pool_boxes};
+extern const Kernels ROICROP_BUILD = {
+    ROICROP_NAME(ROICROP_BUILD), kLanes, separable, general, pool_boxes, rescale, moments,
+    round_to_integers};
 }
 
 }  // namespace roicrop

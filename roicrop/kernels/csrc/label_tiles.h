@@ -1,5 +1,6 @@
-// Masks of a rotated box, a tile at a time. Most tiles hold one label. In one that holds a few,
-// each label is sampled linearly, and wins where it has over half. The rest goes by the rule.
+// Masks of a rotated box, a tile at a time. Most tiles hold one label, and so do most eighths of
+// the others. In one that holds a few, each label is sampled linearly, and wins where it has over
+// half. The rest goes by the rule.
 #pragma once
 
 #include "labels.h"
@@ -9,7 +10,6 @@ namespace roicrop {
 namespace {
 
 constexpr int kMostTileLabels = 4;  // for more, the rule is quicker
-constexpr float kClearMajority = 0.501f;
 
 // Lists a block's stored values. Returns their number, or 0 if they are too many or one is NaN.
 int find_values(const Source& source, const Block& block, SliceReader read,
@@ -51,15 +51,14 @@ void write_shares(GeneralTask task, const Tile& tile, Place place, const Block& 
   TileSampler(task, tile, place, block, add_cells<short>, unknown).write();
 }
 
-// Calls visit(x, y, z, out, i) for each voxel of a tile: its place in the patch, its output, and
-// its number in the tile.
+// Calls visit(part) for each of a tile's eighths.
 template <class Visit>
-void for_each_output(const GeneralTask& task, const Tile& tile, Visit visit) {
-  for (int z = 0, i = 0; z < tile.outputs[2]; ++z) {
-    for (int y = 0; y < tile.outputs[1]; ++y) {
-      float* out = row_of(task, tile, y, z);
-      for (int x = 0; x < tile.outputs[0]; ++x, ++i) {
-        visit(tile.first[0] + x, tile.first[1] + y, tile.first[2] + z, out[x], i);
+void for_each_eighth(const GeneralTask& task, const Tile& tile, int side, Visit visit) {
+  const int half = side / 2;
+  for (int z = 0; z < tile.outputs[2]; z += half) {
+    for (int y = 0; y < tile.outputs[1]; y += half) {
+      for (int x = 0; x < tile.outputs[0]; x += half) {
+        visit(tile_at(task, {tile.first[0] + x, tile.first[1] + y, tile.first[2] + z}, half));
       }
     }
   }
@@ -76,13 +75,22 @@ void label_tile(const GeneralTask& task, const Tile& tile, SliceReader read, Vox
   const float first = label_of(source.values, found[0]);
   if (count == 1 && (place != Place::kAcross || first == fill)) return fill_tile(task, tile, first);
 
+  const bool is_whole = tile.outputs[0] > kTileSide / 2 || tile.outputs[1] > kTileSide / 2 ||
+                        tile.outputs[2] > kTileSide / 2;
+  if (count != 1 && is_whole) {
+    const auto label_part = [&](const Tile& part) { label_tile(task, part, read, rule); };
+    return for_each_eighth(task, tile, kTileSide, label_part);
+  }
+
   float winners[kTileSide * kPlaneOutputs];
   for (float& winner : winners) winner = not_a_number();
   for (int n = 0; n < count; ++n) {
-    write_shares(task, tile, place, block, read, found[n]);
+    // Of two labels with no fill beside them, the second has what the first leaves.
+    const bool has_the_rest = n == 1 && count == 2 && place != Place::kAcross;
+    if (!has_the_rest) write_shares(task, tile, place, block, read, found[n]);
     const float label = label_of(source.values, found[n]);
     for_each_output(task, tile, [&](Index, Index, Index, float share, int i) {
-      winners[i] = share > kClearMajority ? label : winners[i];
+      winners[i] = (has_the_rest ? 1 - share : share) > kClearMajority ? label : winners[i];
     });
   }
   for_each_output(task, tile, [&](Index x, Index y, Index z, float& out, int i) {

@@ -8,6 +8,8 @@ namespace roicrop {
 
 // Two labels whose shares of a patch voxel are this close have tied.
 constexpr double kLabelTie = 1e-5;
+// A label with this share has won, whatever the rounding.
+constexpr float kClearMajority = 0.501f;
 
 ROICROP_INLINE float label_of(const Values& values, double stored) {
   return float(stored * values.slope + values.intercept);

@@ -27,8 +27,9 @@ struct PlaneSamples {
 };
 
 template <class H>
-void add_cells(const unsigned* cells, int width, const PlaneSamples& samples,
+void add_cells(const unsigned* cells, const Block& block, const PlaneSamples& samples,
                Floats* __restrict sums) {
+  const int width = block.size[0];
   for (int v = 0; v < samples.vectors; ++v) {
     const int* cell = samples.cell + v * kLanes;
     const Floats value = sample_cells<H>(cells, cell, width, samples.weight[v]);
@@ -75,7 +76,7 @@ class TileSampler {
         const double py = sample_position(tile_.first[1], sy, box.samples[1]);
         for (Index sx = 0; sx < box.samples[0]; ++sx) {
           place_samples(sample_position(tile_.first[0], sx, box.samples[0]), py, pz);
-          add_(task_.cells, block_.size[0], samples_, sums);
+          add_(task_.cells, block_, samples_, sums);
         }
       }
       // Summing plane by plane keeps the rounding small where samples are many.

@@ -13,11 +13,15 @@
 #include "dicom/bindings.h"
 #include "driver.h"
 #include "histogram.h"
+<<<<<<< HEAD
 #include "inflate/bindings.h"
+=======
+#include "huffman.h"
+>>>>>>> 90feece (Cut the cost of each patch, and share long runs among processes)
 #include "isa.h"
 #include "planner.h"
-#include "rescale.h"
 #include "roi_driver.h"
+#include "transpose.h"
 
 namespace nb = nanobind;
 using namespace nb::literals;
@@ -26,7 +30,7 @@ namespace roicrop {
 namespace {
 
 // Goes up with INTERFACE_VERSION in runtime/native.py whenever the two sides must change together.
-constexpr int kInterfaceVersion = 7;
+constexpr int kInterfaceVersion = 8;
 
 template <class T, class Shape>
 using Dense = nb::ndarray<T, Shape, nb::c_contig, nb::device::cpu>;
@@ -195,10 +199,68 @@ void count(nb::ndarray<const std::uint16_t, nb::ndim<1>, nb::device::cpu> values
   count_values(values.data(), std::int64_t(values.size()), values.stride(0), counts.data());
 }
 
+using AnyShape = nb::ndarray<nb::c_contig, nb::device::cpu>;
+using Floats = nb::ndarray<const float, nb::c_contig, nb::device::cpu>;
+using Marks = nb::ndarray<const bool, nb::c_contig, nb::device::cpu>;
+
 void rescale(Dense<float, nb::ndim<3>> values, float low, float high, double offset, double scale,
-             double start, double span) {
+             double start, double span, const std::string& isa) {
+  const Kernels& kernels = kernels_named(isa);
   const nb::gil_scoped_release released;
-  rescale_values(values.data(), Index(values.size()), {low, high, offset, scale, start, span});
+  kernels.rescale(values.data(), Index(values.size()), {low, high, offset, scale, start, span});
+}
+
+nb::tuple moments(Floats values, std::optional<Marks> among, bool zeros, bool negatives, float low,
+                  float high, const std::string& isa) {
+  require(!among || among->size() == values.size(), "each value needs one mark");
+  const auto* marks = among ? reinterpret_cast<const unsigned char*>(among->data()) : nullptr;
+  const Kernels& kernels = kernels_named(isa);
+  Moments found;
+  {
+    const nb::gil_scoped_release released;
+    found =
+        kernels.moments({values.data(), marks, Index(values.size()), zeros, negatives, low, high});
+  }
+  return nb::make_tuple(found.count, found.least, found.greatest, found.mean, found.deviation);
+}
+
+nb::tuple round_to_integers(Floats values, AnyShape out, const std::string& isa) {
+  const Stored type = stored_type(out.dtype());
+  require(type == Stored::kInt16 || type == Stored::kUInt16 || type == Stored::kUInt8,
+          "patches are not rounded to this type");
+  require(out.size() == values.size(), "the output has another size than the patch");
+  const Kernels& kernels = kernels_named(isa);
+  Losses losses;
+  {
+    const nb::gil_scoped_release released;
+    losses = kernels.round_to_integers(values.data(), Index(values.size()), type, out.data());
+  }
+  return nb::make_tuple(losses.missing, losses.beyond);
+}
+
+void reverse(nb::ndarray<nb::ro, nb::ndim<3>, nb::c_contig, nb::device::cpu> patch, AnyShape out) {
+  require(out.size() == patch.size() && out.dtype() == patch.dtype(),
+          "the output has another size or type than the patch");
+  const auto as = [&](auto item) {
+    using T = decltype(item);
+    const nb::gil_scoped_release released;
+    reverse_axes(static_cast<const T*>(patch.data()), patch.shape(0), patch.shape(1),
+                 patch.shape(2), static_cast<T*>(out.data()));
+  };
+  switch (patch.itemsize()) {
+    case 1: return as(std::uint8_t());
+    case 2: return as(std::uint16_t());
+    case 4: return as(std::uint32_t());
+    default: throw nb::type_error("no patch has this type");
+  }
+}
+
+std::int64_t deflate(Dense<const std::uint8_t, nb::ndim<1>> data,
+                     Dense<std::uint8_t, nb::ndim<1>> out) {
+  const auto size = std::int64_t(data.size());
+  require(std::int64_t(out.size()) >= most_deflated_bytes(size), "the output is too short");
+  const nb::gil_scoped_release released;
+  return deflate_noise(data.data(), size, out.data());
 }
 
 }  // namespace
@@ -215,7 +277,14 @@ NB_MODULE(_native, module) {
   module.attr("COUNTERS_IN_BIN") = kCountersInBin;
   module.def("count_values", count, nb::kw_only(), "values"_a.noconvert(), "counts"_a.noconvert());
   module.def("rescale", rescale, nb::kw_only(), "values"_a.noconvert(), "low"_a, "high"_a,
-             "offset"_a, "scale"_a, "start"_a, "span"_a);
+             "offset"_a, "scale"_a, "start"_a, "span"_a, "isa"_a);
+  module.def("moments", moments, nb::kw_only(), "values"_a.noconvert(),
+             "among"_a.noconvert().none(), "zeros"_a, "negatives"_a, "low"_a, "high"_a, "isa"_a);
+  module.def("round_to_integers", round_to_integers, nb::kw_only(), "values"_a.noconvert(),
+             "out"_a.noconvert(), "isa"_a);
+  module.def("reverse_axes", reverse, nb::kw_only(), "patch"_a.noconvert(), "out"_a.noconvert());
+  module.def("most_deflated_bytes", most_deflated_bytes);
+  module.def("deflate_noise", deflate, nb::kw_only(), "data"_a.noconvert(), "out"_a.noconvert());
   nb::class_<Request>(module, "Request")
       .def("sample", sample, nb::kw_only(), "out"_a.noconvert(), "isa"_a, "threads"_a)
       .def("plan", plan);

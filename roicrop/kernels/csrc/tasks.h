@@ -73,12 +73,40 @@ struct RoiTask {
   float* transposed;  // scratch for a vector of channels at each voxel and each bin, or null
 };
 
+// A value is clipped, and then `offset` maps to `start`, and `offset + scale` to `start + span`.
+struct Rescale {
+  float low, high;
+  double offset, scale, start, span;
+};
+
+// The values that count in a patch's statistics. Each is clipped, and must then be finite.
+struct Counted {
+  const float* values;
+  const unsigned char* among;  // 0 where a value does not count; null if all may
+  Index size;
+  bool zeros, negatives;  // whether those count
+  float low, high;
+};
+
+struct Moments {
+  Index count;
+  double least, greatest, mean, deviation;
+};
+
+// What rounding to integers met.
+struct Losses {
+  bool missing, beyond;
+};
+
 struct Kernels {
   const char* name;
   int lanes;
   void (*separable)(const SeparableTask&);
   void (*general)(const GeneralTask&);
   void (*roi)(const RoiTask&);
+  void (*rescale)(float* values, Index size, Rescale);
+  Moments (*moments)(const Counted&);
+  Losses (*round_to_integers)(const float* values, Index size, Stored type, void* out);
 };
 
 }  // namespace roicrop

@@ -86,6 +86,20 @@ ROICROP_INLINE float* row_of(const GeneralTask& task, const Tile& tile, int y, i
   return task.out + row * task.width + tile.first[0];
 }
 
+// Calls visit(x, y, z, out, i) for each voxel of a tile: its place in the patch, its output, and
+// its number in the tile.
+template <class Visit>
+void for_each_output(const GeneralTask& task, const Tile& tile, Visit visit) {
+  for (int z = 0, i = 0; z < tile.outputs[2]; ++z) {
+    for (int y = 0; y < tile.outputs[1]; ++y) {
+      float* out = row_of(task, tile, y, z);
+      for (int x = 0; x < tile.outputs[0]; ++x, ++i) {
+        visit(tile.first[0] + x, tile.first[1] + y, tile.first[2] + z, out[x], i);
+      }
+    }
+  }
+}
+
 void fill_tile(const GeneralTask& task, const Tile& tile, float value) {
   for (int z = 0; z < tile.outputs[2]; ++z) {
     for (int y = 0; y < tile.outputs[1]; ++y) {

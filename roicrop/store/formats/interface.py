@@ -6,16 +6,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from isal import igzip
 from numpy.typing import NDArray
 
 from roicrop.geometry.arrays import Floats
+from roicrop.store.files import Pieces
 from roicrop.store.journal import Entry
 from roicrop.store.writer import FileWriter, Writer
 from roicrop.volumes.volume import TimeStep
-
-# isal's level 1 packs patches as small as zlib's default does, fifteen times as fast.
-COMPRESSION_LEVEL = 1
 
 
 @dataclass(frozen=True)
@@ -25,7 +22,7 @@ class OutputFormat:
     suffix: str
     # From a little-endian [channel, z, y, x] patch, its (4, 4) map to LPS mm, and its time step.
     # The same patch must always give the same bytes.
-    encode: Callable[[NDArray[Any], Floats, TimeStep | None], bytes]
+    encode: Callable[[NDArray[Any], Floats, TimeStep | None], Pieces]
     # Returns the patch at a path of the manifest, as [x, y, z] or [channel, x, y, z].
     load: Callable[[Path, str], NDArray[Any]]
     compressed: bool = False
@@ -42,11 +39,6 @@ class OutputFormat:
     header_bytes: int = 352
     block_bytes: int = 4096
     file_for_each_channel: bool = False
-
-
-def gzipped(data: bytes) -> bytes:
-    packed: bytes = igzip.compress(data, COMPRESSION_LEVEL, mtime=0)
-    return packed
 
 
 def exact_text(numbers: Iterable[float], separator: str = " ") -> str:

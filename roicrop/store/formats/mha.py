@@ -3,12 +3,12 @@
 from typing import Any
 
 import numpy as np
-from isal import isal_zlib
 from numpy.typing import NDArray
 
 from roicrop.geometry.arrays import Floats
+from roicrop.store.files import Pieces
+from roicrop.store.formats.deflating import channels_last, zlib_stream
 from roicrop.store.formats.interface import (
-    COMPRESSION_LEVEL,
     OutputFormat,
     exact_text,
     load_with_itk,
@@ -21,16 +21,16 @@ _META_TYPES = {
 }
 
 
-def _encode(patch_czyx: NDArray[Any], patch_to_world: Floats, time_step: TimeStep | None) -> bytes:
+def _encode(patch_czyx: NDArray[Any], patch_to_world: Floats, time_step: TimeStep | None) -> Pieces:
     spacing = np.linalg.norm(patch_to_world[:3, :3], axis=0)
-    data: bytes = isal_zlib.compress(np.moveaxis(patch_czyx, 0, -1).tobytes(), COMPRESSION_LEVEL)
+    data = zlib_stream(channels_last(patch_czyx))
     fields = {
         "ObjectType": "Image",
         "NDims": 3,
         "BinaryData": True,
         "BinaryDataByteOrderMSB": False,
         "CompressedData": True,
-        "CompressedDataSize": len(data),
+        "CompressedDataSize": sum(map(len, data)),
         "TransformMatrix": exact_text((patch_to_world[:3, :3] / spacing).T.flat),
         "Offset": exact_text(patch_to_world[:3, 3]),
         "ElementSpacing": exact_text(spacing),
@@ -39,7 +39,7 @@ def _encode(patch_czyx: NDArray[Any], patch_to_world: Floats, time_step: TimeSte
         "ElementType": f"MET_{_META_TYPES[patch_czyx.dtype.str[1:]]}",
         "ElementDataFile": "LOCAL",
     }
-    return "".join(f"{key} = {value}\n" for key, value in fields.items()).encode() + data
+    return ["".join(f"{key} = {value}\n" for key, value in fields.items()).encode(), *data]
 
 
 FORMAT = OutputFormat(".mha", _encode, load_with_itk, compressed=True)

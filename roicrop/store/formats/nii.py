@@ -1,12 +1,15 @@
 """Plain NIfTI."""
 
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from roicrop.geometry.arrays import Floats
 from roicrop.geometry.axes import LPS_TO_RAS
+from roicrop.store.files import Pieces, bytes_of
 from roicrop.store.formats.interface import OutputFormat
 from roicrop.volumes.formats.nifti import open_nifti
 from roicrop.volumes.formats.nifti_fields import (
@@ -58,10 +61,29 @@ def nifti_header(
     return bytes(block)
 
 
-def _encode(patch_czyx: NDArray[Any], patch_to_world: Floats, time_step: TimeStep | None) -> bytes:
-    return b"".join(
-        [nifti_header(patch_czyx, patch_to_world, time_step=time_step), patch_czyx.data]
-    )
+def patch_header(
+    patch_czyx: NDArray[Any], patch_to_world: Floats, time_step: TimeStep | None
+) -> bytes:
+    """Return `nifti_header`'s bytes, sooner: a volume's patches mostly differ only in place."""
+    axes = patch_to_world[:3, :3].tobytes()
+    block = bytearray(_header_at_origin(patch_czyx.shape, patch_czyx.dtype, axes, time_step))
+    fields = fields_of(block, len(block) - 4, big_endian=False)
+    fields["qoffset"] = fields["srow"][:, 3] = (LPS_TO_RAS @ patch_to_world[:, 3])[:3]
+    return bytes(block)
+
+
+@lru_cache(64)
+def _header_at_origin(
+    shape: tuple[int, ...], dtype: np.dtype[Any], axes: bytes, time_step: TimeStep | None
+) -> bytes:
+    patch_to_world = np.eye(4)
+    patch_to_world[:3, :3] = np.frombuffer(axes).reshape(3, 3)
+    voxels = np.broadcast_to(np.zeros((), dtype), shape)
+    return nifti_header(voxels, patch_to_world, time_step=time_step)
+
+
+def _encode(patch_czyx: NDArray[Any], patch_to_world: Floats, time_step: TimeStep | None) -> Pieces:
+    return [patch_header(patch_czyx, patch_to_world, time_step), bytes_of(patch_czyx)]
 
 
 def _load(out: Path, name: str) -> NDArray[Any]:

@@ -1,11 +1,12 @@
 """Gzipped NIfTI."""
 
 from roicrop.store.formats import nii
-from roicrop.store.formats.interface import OutputFormat, gzipped
+from roicrop.store.formats.deflating import gzipped
+from roicrop.store.formats.interface import OutputFormat
 
 FORMAT = OutputFormat(
     ".nii.gz",
-    lambda *patch: gzipped(nii.FORMAT.encode(*patch)),
+    lambda patch, *place: gzipped(patch, nii.patch_header(patch, *place)),
     nii.FORMAT.load,
     compressed=True,
 )

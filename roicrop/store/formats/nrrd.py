@@ -2,20 +2,20 @@
 
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from roicrop.geometry.arrays import Floats
+from roicrop.store.files import Pieces
+from roicrop.store.formats.deflating import channels_last, gzipped
 from roicrop.store.formats.interface import (
     OutputFormat,
     exact_text,
-    gzipped,
     load_with_itk,
 )
 from roicrop.volumes.volume import TimeStep
 
 
-def _encode(patch_czyx: NDArray[Any], patch_to_world: Floats, time_step: TimeStep | None) -> bytes:
+def _encode(patch_czyx: NDArray[Any], patch_to_world: Floats, time_step: TimeStep | None) -> Pieces:
     channels, *sides_zyx = patch_czyx.shape
     *steps, origin = (f"({exact_text(column, ',')})" for column in patch_to_world[:3].T)
     channel_axes = 1 if channels > 1 else 0
@@ -31,7 +31,7 @@ def _encode(patch_czyx: NDArray[Any], patch_to_world: Floats, time_step: TimeSte
         "space origin": origin,
     }
     header = "NRRD0004\n" + "".join(f"{key}: {value}\n" for key, value in fields.items()) + "\n"
-    return header.encode() + gzipped(np.moveaxis(patch_czyx, 0, -1).tobytes())
+    return [header.encode(), *gzipped(channels_last(patch_czyx))]
 
 
 FORMAT = OutputFormat(".nrrd", _encode, load_with_itk, compressed=True)

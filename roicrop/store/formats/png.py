@@ -10,7 +10,9 @@ from numpy.typing import NDArray
 from roicrop.geometry.arrays import Floats
 from roicrop.planning.format_checks import png_misfit
 from roicrop.planning.outcomes import Outcome
-from roicrop.store.formats.interface import COMPRESSION_LEVEL, OutputFormat
+from roicrop.store.files import Pieces
+from roicrop.store.formats.deflating import COMPRESSION_LEVEL
+from roicrop.store.formats.interface import OutputFormat
 from roicrop.store.writer import FileWriter
 from roicrop.volumes.volume import TimeStep
 
@@ -35,7 +37,7 @@ class PngWriter(FileWriter):
         return ""
 
 
-def _encode(patch_czyx: NDArray[Any], patch_to_world: Floats, time_step: TimeStep | None) -> bytes:
+def _encode(patch_czyx: NDArray[Any], patch_to_world: Floats, time_step: TimeStep | None) -> Pieces:
     from PIL import Image, PngImagePlugin
 
     # Only a mask in grey can go past 255.
@@ -46,7 +48,7 @@ def _encode(patch_czyx: NDArray[Any], patch_to_world: Floats, time_step: TimeSte
     if patch_czyx.shape[1] > 1:
         chunks.add_text(_COLOURS, _SLICES)
     picture.save(buffer, "PNG", compress_level=COMPRESSION_LEVEL, pnginfo=chunks)
-    return buffer.getvalue()
+    return [buffer.getvalue()]
 
 
 def _load(out: Path, name: str) -> NDArray[Any]:

@@ -11,12 +11,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from isal import isal_zlib
 from numpy.typing import NDArray
 
 from roicrop.names import distinct
 from roicrop.planning.outcomes import Outcome
-from roicrop.store.files import unfinished, writing
+from roicrop.store.files import Pieces, unfinished, write_pieces, writing
 from roicrop.store.formats import npy
 from roicrop.store.formats.tar_members import read_member
 from roicrop.store.journal import Entry
@@ -37,18 +36,18 @@ class _OpenTar:
     """A tar that is being filled, under a temporary name."""
 
     def __init__(self, out: Path, name: str) -> None:
+        """Raises FileExistsError if another of the run's processes has taken the name."""
         self.name, self._path = name, out / name
         self.size = self.crc = 0
         self.entries: list[Entry] = []
-        with writing(self._path):
-            self._path.parent.mkdir(exist_ok=True)
-            self._file = unfinished(self._path).open("wb")
+        self._file = unfinished(self._path).open("xb", buffering=0)
+        if self._path.exists():
+            self.discard()
+            raise FileExistsError(name)
 
-    def write(self, blocks: list[bytes]) -> None:
+    def write(self, blocks: Pieces) -> None:
         with writing(self._path):
-            for block in blocks:
-                self._file.write(block)
-                self.size, self.crc = self.size + len(block), isal_zlib.crc32(block, self.crc)
+            self.size, self.crc = write_pieces(self._file.fileno(), blocks, (self.size, self.crc))
 
     def close(self) -> None:
         self.write([_END])
@@ -58,7 +57,7 @@ class _OpenTar:
 
     def discard(self) -> None:
         unfinished(self._path).unlink(missing_ok=True)
-        with suppress(OSError):  # its last bytes may not fit the disk either
+        with suppress(OSError):  # a file server may report a full disk only now
             self._file.close()
 
 
@@ -72,10 +71,6 @@ class TarWriter(Writer):
         self._journal.add([self._entry(o, {}) for o in outcomes if not o.arrays_czyx])
         return partial(self._append, [(o, self._blocks(o)) for o in outcomes if o.arrays_czyx])
 
-    def finish(self) -> None:
-        self._close_tar()
-        super().finish()
-
     def abandon(self) -> None:
         if self._tar:
             self._tar.discard()
@@ -88,25 +83,25 @@ class TarWriter(Writer):
         key = self._sample_keys[outcome.index]
         return {column: f"{key}.{column}.npy" for column in self._rows.image_columns}
 
-    def _blocks(self, outcome: Outcome) -> list[bytes]:
+    def _blocks(self, outcome: Outcome) -> Pieces:
         """Return a sample's members, each after its header and before its padding."""
         names = self._member_names(outcome)
         # Which tar a sample lands in varies from run to run, so its own row does not say.
         row = dict(zip(self._rows.columns, self._rows.cells(outcome, names), strict=True))
         members = {name: self._encoded(outcome, column) for column, name in names.items()}
-        members[f"{self._sample_keys[outcome.index]}.json"] = json.dumps(row).encode()
-        blocks = []
+        members[f"{self._sample_keys[outcome.index]}.json"] = [json.dumps(row).encode()]
+        blocks: Pieces = []
         for name, data in members.items():
             info = tarfile.TarInfo(name)  # owned by 0, at time 0
-            info.size = len(data)
+            info.size = sum(map(len, data))
             header = info.tobuf(tarfile.PAX_FORMAT, "utf-8")
-            blocks += [header, data, bytes(-len(data) % tarfile.BLOCKSIZE)]
+            blocks += [header, *data, bytes(-info.size % tarfile.BLOCKSIZE)]
         return blocks
 
-    def _append(self, samples: list[tuple[Outcome, list[bytes]]]) -> None:
+    def _append(self, samples: list[tuple[Outcome, Pieces]]) -> None:
         for outcome, blocks in samples:
             if self._tar and self._tar.size + sum(map(len, blocks)) + len(_END) > MAX_TAR_BYTES:
-                self._close_tar()
+                self.flush()
             tar = self._tar = self._tar or self._open_tar()
             tar.write(blocks)
             names = self._member_names(outcome)
@@ -117,11 +112,15 @@ class TarWriter(Writer):
         while True:
             name = f"shards/patches-{self._shard:04d}-{self._next_number:06d}.tar"
             self._next_number += 1
-            if name not in self._work.earlier.known_files and not (self._out / name).exists():
-                self._journal.intend([name])
-                return _OpenTar(self._out, name)
+            if name in self._work.earlier.known_files or (self._out / name).exists():
+                continue
+            self._journal.intend([name])
+            with writing(self._out / name):
+                (self._out / name).parent.mkdir(exist_ok=True)
+                with suppress(FileExistsError):
+                    return _OpenTar(self._out, name)
 
-    def _close_tar(self) -> None:
+    def flush(self) -> None:
         if tar := self._tar:
             tar.close()
             for entry in tar.entries:

@@ -1,0 +1,135 @@
+"""Cutting and writing a run's volumes: on threads, and in a long run also in several processes."""
+
+import sys
+import threading
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+
+from roicrop.commands.summary import Counted, Tally
+from roicrop.cutting.cut_volumes import Share, cut_volumes
+from roicrop.kernels.backend import Backend, CpuBackend
+from roicrop.options.image_options import MAIN
+from roicrop.planning.matching import Group
+from roicrop.planning.plan import Plan
+from roicrop.planning.volume_plan import VolumePlan
+from roicrop.runtime.machine import usable_memory_bytes
+from roicrop.runtime.memory import resident_bytes
+from roicrop.store.earlier import Finished
+from roicrop.store.resume import Work
+from roicrop.store.writer import Writer
+
+# A run with fewer rows and fewer volumes than these is over before processes would pay.
+LONG_RUN_ROWS = 2000
+LONG_RUN_VOLUMES = 32
+# A volume stays in one process, so each needs several if they are all to end at about one time.
+_VOLUMES_FOR_EACH = 3
+# What each process must have beside the plan.
+_LEAST_ROOM_BYTES = 512 << 20
+
+
+def is_only_thread() -> bool:
+    """Whether a fork is safe. In a copy, a lock that another thread held would never be freed."""
+    return threading.active_count() == 1
+
+
+@dataclass(frozen=True)
+class _Report:
+    """What a process has done and found."""
+
+    counted: Counted
+    held: list[Finished]
+    cache_warnings: list[str]
+    too_large: list[int]  # the numbers of the volumes that need more than its share of memory
+
+
+@dataclass(frozen=True)
+class Cutting:
+    """One attempt's work. `planned` holds the volumes whose plans are made already."""
+
+    plan: Plan
+    work: Work
+    backend: Backend
+    planned: dict[Group, VolumePlan]
+    writer: Writer
+
+    def run(self, tally: Tally, *, may_fork: bool) -> Generator[int, None, None]:
+        """Cut the pending rows, and count them in `tally`. Yield how many each batch held."""
+        groups = self.work.pending
+        if may_fork and (count := self._processes()) > 1:
+            groups = yield from self._in_processes(count, tally)
+        yield from self._on_threads(groups, tally)
+
+    def _processes(self) -> int:
+        options, rows = self.plan.options, [len(group.rows) for group in self.work.pending]
+        if sum(rows) < LONG_RUN_ROWS and len(rows) < LONG_RUN_VOLUMES:
+            return 1
+        # Neither a GPU's context nor macOS's libraries outlive a fork, and a pool's own workers
+        # may start no others.
+        if sys.platform != "linux" or not isinstance(self.backend, CpuBackend):
+            return 1
+        from multiprocessing import current_process
+
+        if current_process().daemon:
+            return 1
+        by_memory = usable_memory_bytes() // (resident_bytes() + _LEAST_ROOM_BYTES) - 1
+        return min(options.jobs, sum(rows) // (_VOLUMES_FOR_EACH * max(rows)), by_memory)
+
+    def _in_processes(self, count: int, tally: Tally) -> Generator[int, None, list[Group]]:
+        """Return the volumes that are left, since each needs more memory than a process has."""
+        from roicrop.runtime.forks import in_forks
+
+        self.plan.catalogs[MAIN].workers.rest()
+        memory_bytes = (usable_memory_bytes() - resident_bytes()) // count
+        job = partial(self._one_process, count, memory_bytes)
+        too_large = []
+        with closing(in_forks(count, self.work.pending, job)) as messages:
+            for message in messages:
+                if isinstance(message, int):
+                    yield message
+                    continue
+                tally.add_all(message.counted)
+                self.writer.held += message.held
+                warned = self.plan.cache_warnings
+                warned += [text for text in message.cache_warnings if text not in warned]
+                too_large += message.too_large
+        return [self.work.pending[number] for number in sorted(too_large)]
+
+    def _one_process(
+        self, count: int, memory_bytes: int, number: int, groups: Iterator[Group]
+    ) -> Generator[int | _Report, None, None]:
+        jobs = len(range(number, self.plan.options.jobs, count))
+        tally, held_before = Tally(self.plan), len(self.writer.held)
+        too_large: list[Group] = []
+        with self.plan.catalogs[MAIN].workers as workers:
+            workers.rest(at_most=jobs)
+            yield from self._on_threads(groups, tally, Share(jobs, memory_bytes, too_large.append))
+        numbers = {group: n for n, group in enumerate(self.work.pending)}
+        held = self.writer.held[held_before:]
+        yield _Report(
+            tally.counted, held, self.plan.cache_warnings, [numbers[group] for group in too_large]
+        )
+
+    def _on_threads(
+        self, groups: Iterable[Group], tally: Tally, share: Share | None = None
+    ) -> Iterator[int]:
+        batches = cut_volumes(
+            self.plan,
+            map(self.work.with_keys, groups),
+            self.backend,
+            self.planned,
+            self.writer.deliver,
+            ordered=False,
+            share=share,
+        )
+        try:
+            with closing(batches):
+                for delivered in batches:
+                    outcomes = self.writer.settle(delivered)
+                    for outcome in outcomes:
+                        tally.add(outcome)
+                    yield len(outcomes)
+            self.writer.flush()
+        finally:
+            self.writer.abandon()

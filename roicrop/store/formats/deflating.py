@@ -1,0 +1,74 @@
+"""Compressing a patch, by whichever of two deflaters suits its values.
+
+Most of isal's time goes into looking for repeats. A scan's noise has none, and our own deflater,
+which does not look, packs it as small and several times as fast.
+"""
+
+import struct
+from typing import Any
+
+import numpy as np
+from isal import isal_zlib
+from numpy.typing import NDArray
+
+from roicrop.runtime.native import native
+from roicrop.store.files import Pieces, bytes_of
+
+# isal's level 1 packs patches as small as zlib's default does, fifteen times as fast.
+COMPRESSION_LEVEL = 1
+
+_GZIP_HEADER = b"\x1f\x8b\x08\0\0\0\0\0\0\xff"  # with no name and no time
+_ZLIB_HEADER = b"\x78\x01"
+_RAW = -isal_zlib.MAX_WBITS
+# Both deflaters are tried on a block of about this size, which is also the least patch worth it.
+_TRIAL_BYTES = 1 << 14
+_TRIAL_SLICES = 4
+# isal is taken where it saves more than this share.
+_WORTH_SAVING = 0.05
+
+
+def channels_last(patch_czyx: NDArray[Any]) -> NDArray[Any]:
+    """Return C-ordered [z, y, x] voxels, in whose rows each voxel's channels are side by side."""
+    voxels = np.ascontiguousarray(np.moveaxis(patch_czyx, 0, -1))
+    return voxels.reshape(*voxels.shape[:2], -1)
+
+
+def gzipped(voxels: NDArray[Any], header: bytes = b"") -> Pieces:
+    """Return a gzip file of a short header and C-ordered voxels, whose last axes are y and x."""
+    data = bytes_of(voxels)
+    checksum = isal_zlib.crc32(data, isal_zlib.crc32(header))
+    # The header is a block of its own, which is not compressed.
+    stored = struct.pack("<BHH", 0, len(header), len(header) ^ 0xFFFF) + header
+    end = struct.pack("<II", checksum, (len(header) + len(data)) & 0xFFFFFFFF)
+    return [_GZIP_HEADER + stored, _deflated(voxels), end]
+
+
+def zlib_stream(voxels: NDArray[Any]) -> Pieces:
+    checksum = struct.pack(">I", isal_zlib.adler32(bytes_of(voxels)))
+    return [_ZLIB_HEADER, _deflated(voxels), checksum]
+
+
+def _deflated(voxels: NDArray[Any]) -> bytes | memoryview:
+    if voxels.nbytes > _TRIAL_BYTES and _is_noise(voxels):
+        return _without_repeats(voxels)
+    return _with_repeats(voxels)
+
+
+def _is_noise(voxels: NDArray[Any]) -> bool:
+    """The trial has whole rows of several slices, so that it shows rows or slices that repeat."""
+    slices = voxels.reshape(-1, *voxels.shape[-2:])
+    count = min(len(slices), _TRIAL_SLICES)
+    rows = max(2, _TRIAL_BYTES // (count * slices[0, 0].nbytes))
+    z, y = (len(slices) - count) // 2, max(0, slices.shape[1] - rows) // 2
+    trial = slices[z : z + count, y : y + rows].copy()
+    return len(_with_repeats(trial)) > (1 - _WORTH_SAVING) * len(_without_repeats(trial))
+
+
+def _with_repeats(voxels: NDArray[Any]) -> bytes:
+    packed: bytes = isal_zlib.compress(bytes_of(voxels), COMPRESSION_LEVEL, _RAW)
+    return packed
+
+
+def _without_repeats(voxels: NDArray[Any]) -> memoryview:
+    room = np.empty(native.most_deflated_bytes(voxels.nbytes), np.uint8)
+    return room[: native.deflate_noise(data=voxels.ravel().view(np.uint8), out=room)].data

@@ -1,0 +1,50 @@
+"""Whichever deflater takes a patch, its file is sound and no larger than isal's would be."""
+
+import gzip
+import zlib
+
+import nibabel as nib
+import numpy as np
+import pytest
+from isal import isal_zlib
+
+from roicrop.store.formats import deflating
+
+_NOISE = np.random.default_rng(0).normal(40, 15, (40, 48, 56)).astype(np.float32)
+_BALL = ((np.indices(_NOISE.shape) - 20) ** 2).sum(axis=0) < 18**2
+PATCHES = {
+    "noise": _NOISE,
+    "noise in air": np.where(np.arange(56) < 25, np.float32(-1024), _NOISE),
+    "whole numbers": _NOISE.round(),
+    "int16": _NOISE.astype(np.int16),
+    "few values": _NOISE.round() / np.float32(7),
+    "repeated slices": _NOISE[::4].repeat(4, axis=0),
+    "repeated rows": _NOISE[:, ::4].repeat(4, axis=1),
+    "one slice": _NOISE.reshape(1, 320, 336),
+    "one column": _NOISE.reshape(-1, 1, 1),
+    "mask": _BALL.astype(np.uint8),
+    "constant": np.full_like(_NOISE, -1024),
+    "tiny": _NOISE[:2, :3, :4].copy(),
+}
+
+
+def check(patch):
+    packed = b"".join(deflating.gzipped(patch, b"header"))
+    assert gzip.decompress(packed) == b"header" + patch.tobytes()
+    assert zlib.decompress(b"".join(deflating.zlib_stream(patch))) == patch.tobytes()
+    assert len(packed) < 1.1 * len(isal_zlib.compress(patch.tobytes(), 1)) + 50
+
+
+@pytest.mark.parametrize("name", PATCHES)
+def test_made_up_patches(name):
+    check(PATCHES[name])
+
+
+@pytest.mark.parametrize("name", ["ct.nii.gz", "seg.nii.gz"])
+@pytest.mark.parametrize("dtype", [np.int16, np.float32])
+def test_a_real_scan_and_its_mask(real_data, name, dtype):
+    check(np.asarray(nib.load(real_data / "abdomen" / name).dataobj).T.astype(dtype, order="C"))
+
+
+def test_noise_is_spared_the_search_for_repeats():
+    assert deflating._is_noise(PATCHES["noise"])
