@@ -27,7 +27,7 @@ class Inflater:
         one_block: bool,
     ) -> tuple[int, int]: ...
 
-# For DICOM. `walk_elements` returns the tag, start, value's start and length of the one it stops at.
+# For DICOM. `walk_elements` returns the tag, start, value's start and length where it stops.
 def walk_elements(
     data: bytes,
     start: int,

@@ -24,16 +24,10 @@ endif()
 
 # STABLE_ABI holds from Python 3.12 on.
 nanobind_add_module(_native NOMINSIZE STABLE_ABI
-<<<<<<< HEAD
-  module.cpp driver.cpp roi_driver.cpp tables.cpp isa.cpp deflate.cpp
-  planner.cpp plan_aligned.cpp plan_rotated.cpp)
-target_sources(_native PRIVATE dicom/bindings.cpp dicom/lossless_jpeg.cpp dicom/rle.cpp)
-target_sources(_native PRIVATE inflate/bindings.cpp inflate/inflater.cpp)
-=======
   module.cpp driver.cpp roi_driver.cpp tables.cpp isa.cpp deflate.cpp huffman.cpp
   planner.cpp plan_aligned.cpp plan_rotated.cpp
-  dicom/bindings.cpp dicom/lossless_jpeg.cpp dicom/rle.cpp)
->>>>>>> 90feece (Cut the cost of each patch, and share long runs among processes)
+  dicom/bindings.cpp dicom/lossless_jpeg.cpp dicom/rle.cpp
+  inflate/bindings.cpp inflate/inflater.cpp)
 target_link_libraries(_native PRIVATE Threads::Threads)
 
 # nanobind's own library only passes arguments, yet as it comes it is a fifth of the build.

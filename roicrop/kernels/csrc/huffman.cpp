@@ -101,7 +101,9 @@ Codes codes_for(const Counts& counts) {
   Codes codes;
   for (std::uint32_t least = 1, longest = kMaxBits + 1; longest > kMaxBits; least *= 2) {
     Counts ascending;
-    for (int n = 0; n < kSymbols; ++n) ascending[n] = std::max<std::uint32_t>(order[n] >> 16, least);
+    for (int n = 0; n < kSymbols; ++n) {
+      ascending[n] = std::max<std::uint32_t>(order[n] >> 16, least);
+    }
     const auto depth = depths_of(ascending);
     longest = *std::max_element(depth.begin(), depth.begin() + kSymbols);
     for (int n = 0; n < kSymbols; ++n) codes.length[order[n] & 0xffff] = Byte(depth[n]);

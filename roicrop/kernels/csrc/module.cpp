@@ -13,11 +13,8 @@
 #include "dicom/bindings.h"
 #include "driver.h"
 #include "histogram.h"
-<<<<<<< HEAD
-#include "inflate/bindings.h"
-=======
 #include "huffman.h"
->>>>>>> 90feece (Cut the cost of each patch, and share long runs among processes)
+#include "inflate/bindings.h"
 #include "isa.h"
 #include "planner.h"
 #include "roi_driver.h"
