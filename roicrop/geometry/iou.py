@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from roicrop.geometry.arrays import Bools, Floats, Ints
 from roicrop.geometry.axes import inverses, unit_columns
-from roicrop.geometry.overlap import fraction_within
+from roicrop.runtime.native import native
 
 # Boxes that share less than this many mm only touch.
 _TOUCHING = 1e-6
@@ -32,28 +33,35 @@ def best_matches(
         ours, theirs = _seen(frame, center, edges), _seen(frame, others_center, others_edges)
         all_ours, all_theirs = np.arange(len(center)), np.arange(len(others_center))
         for a, b in _near_pairs(ours.bounds, theirs.bounds, all_ours, all_theirs):
-            _keep_best(best, match, a, b, _scores(ours, theirs, a, b, best))
+            _keep_best(best, match, a, b, _scores(ours, theirs, a, b))
     return np.maximum(best, 0), match
 
 
 @dataclass(frozen=True, eq=False)
 class _Boxes:
+    """The centres and edges are as they were given, and the rest as they are seen in a frame."""
+
     center: Floats
     edges: Floats
     bounds: Floats  # (6, N): the low ends along each axis, and then the high ones
     volume: Floats
     fills_bounds: Bools
 
+    @cached_property
+    def to_cube(self) -> Floats:
+        with np.errstate(divide="ignore", invalid="ignore"):  # a point's is never used
+            return inverses(self.edges)
+
 
 def _seen(frame: Floats, center: Floats, edges: Floats) -> _Boxes:
-    """Return the boxes after a linear map, which changes no ratio of volumes."""
+    """`frame` is a linear map, which changes no ratio of volumes."""
     # As [axis, box], since NumPy is slow along an axis of three.
     u, v, w = (frame @ edges[:, :, n].T for n in range(3))
     middle, sides = frame @ center.T, np.abs(u) + np.abs(v) + np.abs(w)
     volume = np.abs((np.cross(u, v, axis=0) * w).sum(axis=0))
     return _Boxes(
-        middle.T,
-        np.stack([u, v, w]).T,
+        center,
+        edges,
         np.vstack([middle - sides / 2, middle + sides / 2]),
         volume,
         fills_bounds=sides.prod(axis=0) <= volume * (1 + 1e-6),
@@ -83,52 +91,37 @@ def _meet(one: Floats, other: Floats) -> Bools:
     return meet
 
 
-def _scores(ours: _Boxes, theirs: _Boxes, a: Ints, b: Ints, best: Floats) -> Floats:
-    """Return each pair's IoU, or -inf if it is no match or cannot beat a box's `best`.
+def _scores(ours: _Boxes, theirs: _Boxes, a: Ints, b: Ints) -> Floats:
+    """Return each pair's IoU, or -inf if it is no match.
 
     A point in a box scores minus that box's volume, so that any true overlap comes before it.
     """
     one, other = ours.bounds.take(a, axis=1), theirs.bounds.take(b, axis=1)
     lengths = np.minimum(one[3:], other[3:]) - np.maximum(one[:3], other[:3])
-    smaller = np.minimum(ours.volume[a], theirs.volume[b])
-    both = ours.volume[a] + theirs.volume[b]
-
-    def iou(shared: Floats, pairs: Bools | Ints) -> Floats:
-        ratio = np.round(shared / (both[pairs] - shared), _DECIMALS)
-        return np.where(ratio > 0, ratio, -np.inf)
-
-    scores = np.full(len(a), -np.inf)
-    solid = (smaller > 0) & (lengths.min(axis=0) > _TOUCHING)
-    scores[solid] = iou(np.minimum(lengths.prod(axis=0), smaller)[solid], solid)
-
-    # For slanted boxes that is only an upper limit. Each box's most promising pair is measured
-    # first, which spares most of its others.
-    limits = np.where(ours.fills_bounds[a] & theirs.fills_bounds[b], -np.inf, scores)
-    slanted = np.flatnonzero(limits > 0)
-    scores[slanted] = -np.inf
+    are_solid = (ours.volume[a] > 0) & (theirs.volume[b] > 0)
+    shared = np.where(are_solid & (lengths.min(axis=0) > _TOUCHING), lengths.prod(axis=0), 0)
+    slanted = np.flatnonzero((shared > 0) & ~(ours.fills_bounds[a] & theirs.fills_bounds[b]))
     if len(slanted):
-        boxes, owner = np.unique(a, return_inverse=True)
-        highest, reached = np.zeros(len(boxes)), best[boxes]
-        np.maximum.at(highest, owner, limits)
-        is_first = limits[slanted] == highest[owner[slanted]]
-        for pairs in (slanted[is_first], slanted[~is_first]):
-            np.maximum.at(reached, owner, scores)
-            some = pairs[limits[pairs] >= reached[owner[pairs]]]
-            shared = _share_within(ours, a[some], theirs, b[some]) * ours.volume[a[some]]
-            scores[some] = iou(shared, some)
+        center, edges = _in_cube(ours, a[slanted], theirs, b[slanted])
+        native.volumes_in_cube(centers=center, edges=edges, out=(shares := np.empty(len(center))))
+        shared[slanted] = shares * theirs.volume[b[slanted]]
+    both = ours.volume[a] + theirs.volume[b]
+    iou = np.divide(shared, both - shared, out=np.zeros(len(a)), where=are_solid).round(_DECIMALS)
+    scores = np.where(iou > 0, iou, -np.inf)
 
     for points, p, holders, h in ((ours, a, theirs, b), (theirs, b, ours, a)):
-        if len(some := np.flatnonzero((smaller == 0) & (holders.volume[h] > 0))):
-            held = some[_share_within(points, p[some], holders, h[some]) > 0]
+        if len(some := np.flatnonzero(~are_solid & (holders.volume[h] > 0))):
+            center, _ = _in_cube(points, p[some], holders, h[some])
+            held = some[np.abs(center).max(axis=1) <= 0.5 + _TOUCHING]
             scores[held] = -both[held]
     return scores
 
 
-def _share_within(boxes: _Boxes, a: Ints, holders: _Boxes, b: Ints) -> Floats:
-    """Return the share of each pair's first box that lies in its second."""
-    to_cube = inverses(holders.edges[b])
-    center = (to_cube @ (boxes.center[a] - holders.center[b])[:, :, None])[:, :, 0]
-    return fraction_within(center, to_cube @ boxes.edges[a], np.full(3, -0.5), np.full(3, 0.5))
+def _in_cube(boxes: _Boxes, a: Ints, holders: _Boxes, b: Ints) -> tuple[Floats, Floats]:
+    """Return each pair's first box, after the map that makes its second the unit cube."""
+    to_cube = holders.to_cube.take(b, axis=0)
+    offset = boxes.center.take(a, axis=0) - holders.center.take(b, axis=0)
+    return np.einsum("nij,nj->ni", to_cube, offset), to_cube @ boxes.edges.take(a, axis=0)
 
 
 def _keep_best(best: Floats, match: Ints, a: Ints, b: Ints, scores: Floats) -> None:

@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <cstring>
 
+#include "box_overlap.h"
 #include "deflate.h"
 #include "dicom/bindings.h"
 #include "driver.h"
@@ -196,6 +197,17 @@ void count(nb::ndarray<const std::uint16_t, nb::ndim<1>, nb::device::cpu> values
   count_values(values.data(), std::int64_t(values.size()), values.stride(0), counts.data());
 }
 
+void volumes_in_cube(Dense<const double, nb::shape<-1, 3>> centers,
+                     Dense<const double, nb::shape<-1, 3, 3>> edges,
+                     Dense<double, nb::ndim<1>> out) {
+  require(centers.shape(0) == out.size() && edges.shape(0) == out.size(),
+          "each box needs its centre and its edges");
+  const nb::gil_scoped_release released;
+  for (size_t n = 0; n < out.size(); ++n) {
+    out.data()[n] = box_overlap::volume_in_cube(centers.data() + 3 * n, edges.data() + 9 * n);
+  }
+}
+
 using AnyShape = nb::ndarray<nb::c_contig, nb::device::cpu>;
 using Floats = nb::ndarray<const float, nb::c_contig, nb::device::cpu>;
 using Marks = nb::ndarray<const bool, nb::c_contig, nb::device::cpu>;
@@ -273,6 +285,8 @@ NB_MODULE(_native, module) {
   module.def("find_deflate_block", find_block);
   module.attr("COUNTERS_IN_BIN") = kCountersInBin;
   module.def("count_values", count, nb::kw_only(), "values"_a.noconvert(), "counts"_a.noconvert());
+  module.def("volumes_in_cube", volumes_in_cube, nb::kw_only(), "centers"_a, "edges"_a,
+             "out"_a.noconvert());
   module.def("rescale", rescale, nb::kw_only(), "values"_a.noconvert(), "low"_a, "high"_a,
              "offset"_a, "scale"_a, "start"_a, "span"_a, "isa"_a);
   module.def("moments", moments, nb::kw_only(), "values"_a.noconvert(),
