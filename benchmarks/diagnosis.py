@@ -23,6 +23,7 @@ from roicrop_cli.main import make_app
 
 HINTS_FOLLOWED = 3
 SAME_MM = 0.02
+APART = ("changes nothing", "nothing could tell")
 VERSE = "boxes/sub-verse004_seg-vert_msk.nii.gz"
 
 
@@ -70,7 +71,9 @@ class Bench:
 
     def check(self, boxes, options):
         arguments = ["check", self.volume, boxes.path, *self.evidence, *options, "--json", "-j", 1]
-        result = CliRunner().invoke(make_app(), list(map(str, arguments)), catch_exceptions=False)
+        result = CliRunner().invoke(
+            make_app(["check"]), list(map(str, arguments)), catch_exceptions=False
+        )
         if result.exit_code > 1:
             raise RuntimeError(f"{arguments}: {result.stderr}")
         return json.loads(result.stdout)
@@ -93,11 +96,17 @@ class Bench:
                     return "right but doubted", hints
                 return ["changes nothing", "first hint", "later hint"][min(followed, 2)], hints
             if not report["hints"]:
+                if hug_as_well(report, boxes):
+                    return "nothing could tell", hints
                 if report["hugging"]["as_good"]:
-                    return "said to be undecidable", hints
-                if not is_called_fine(report):
+                    return "said to be in doubt", hints
+                if report["failed"] or report["findings"].keys() - {"duplicated"}:
                     return "warned only", hints
-                return ("called fine after a hint" if followed else "unnoticed"), hints
+                if report["hugging"]["cutting"] or report["hugging"]["astray"]:
+                    return (
+                        "said not to hug after a hint" if followed else "said not to hug"
+                    ), hints
+                return ("called fine after a hint" if followed else "called fine"), hints
             options = with_hint(options, report["diagnosis"]["suggestions"][0]["options"])
             if "PATH" in options:
                 if not planting.copy:
@@ -130,8 +139,20 @@ def are_right(report, boxes):
     )
 
 
-def is_called_fine(report):
-    return not (report["failed"] or report["findings"].keys() - {"duplicated"})
+def hug_as_well(report, boxes):
+    """Whether a copy's rounding leaves these wrong boxes as near their regions as right ones."""
+    if boxes.regions_mm is None or report["failed"]:
+        return False
+
+    def error(centers, sides):
+        moved, grown = (
+            np.subtract(centers, boxes.regions_mm[0]),
+            np.subtract(sides, boxes.regions_mm[1]),
+        )
+        return np.sqrt(np.square([moved, grown / 2]).mean())
+
+    found = ([row[key] for row in report["rows"]] for key in ("center_lps_mm", "sides_mm"))
+    return error(*found) <= error(boxes.centers_mm, boxes.sides_mm) + SAME_MM
 
 
 def main():
@@ -180,8 +201,8 @@ def summary(counts):
         f"{n} {what}" for what, n in counts.most_common()
     )
     if counts["first hint"]:
-        rate = counts["first hint"] / (counts.total() - counts["changes nothing"])
-        text += f"; the first hint undoes {rate:.1%} of those that change something"
+        rate = counts["first hint"] / (counts.total() - sum(counts[name] for name in APART))
+        text += f"; the first hint undoes {rate:.1%} of those that can be told"
     return text
 
 

@@ -91,6 +91,11 @@ class Labels:
         """Return the region's low and high voxel edges."""
         return np.array([(side.start, side.stop) for side in self.blocks[number]], float).T
 
+    def in_mm(self, ends):
+        """Return the centres and sides of boxes with these (N, 2, 3) voxel edges."""
+        spacing = np.linalg.norm(self.lps[:3, :3], axis=0)
+        return apply(self.lps, ends.mean(axis=1) - 0.5), np.ptp(ends, axis=1) * spacing
+
     @cached_property
     def ends_mm(self):
         found, half = {}, np.abs(self.lps[:3, :3]).sum(axis=1) / 2
@@ -151,11 +156,13 @@ class BoxFile:
     options: list[str]
     centers_mm: np.ndarray
     sides_mm: np.ndarray
+    # The centres and sides of the regions themselves, for boxes that were drawn on a copy.
+    regions_mm: tuple[np.ndarray, np.ndarray] | None
 
 
 def write_boxes(folder, labels, numbers, planting, *, labelled, loosen=lambda ends: ends):
     """Write the boxes of these regions. `loosen` changes their (N, 2, 3) ends, in voxels."""
-    labels = getattr(labels, planting.copy) if planting.copy else labels
+    original, labels = labels, getattr(labels, planting.copy) if planting.copy else labels
     numbers = [number for number in numbers if number in labels.blocks]
     tight = np.array([labels.ends(number) for number in numbers])
     ends, (space, claimed) = loosen(tight), planting.spaces
@@ -170,8 +177,7 @@ def write_boxes(folder, labels, numbers, planting, *, labelled, loosen=lambda en
         centers_mm, sides_mm = ends.mean(axis=1), np.ptp(ends, axis=1)
         ends = np.sort(ends * np.diag(RAS)[:3], axis=1) if space == "ras" else ends
     else:
-        centers_mm = apply(labels.lps, ends.mean(axis=1) - 0.5)
-        sides_mm = np.ptp(ends, axis=1) * np.linalg.norm(labels.lps[:3, :3], axis=0)
+        centers_mm, sides_mm = labels.in_mm(ends)
         mirrored = [axis in planting.mirror for axis in "xyz"]
         ends = np.where(mirrored, labels.array.shape - ends[:, ::-1], ends)
         ends = ends + planting.one_based - np.array([[0], [planting.inclusive]])
@@ -180,7 +186,9 @@ def write_boxes(folder, labels, numbers, planting, *, labelled, loosen=lambda en
     path, options = _write(
         folder, ends[:, :, planting.axes], numbers if labelled else None, planting
     )
-    return BoxFile(path, ["--space", claimed, *options], centers_mm, sides_mm)
+    regions_mm = original.in_mm(np.array([original.ends(n) for n in numbers]))
+    options = ["--space", claimed, *options]
+    return BoxFile(path, options, centers_mm, sides_mm, regions_mm if planting.copy else None)
 
 
 def _write(folder, ends, numbers, planting):

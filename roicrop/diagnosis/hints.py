@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from roicrop.diagnosis.alternatives import Alternative
 
 LISTED = 4
+# The tests that are weak evidence.
+FIT, HOLD_A_LABEL = "fit", "hold a label"
 # Only the user knows where the copy is.
 DRAWN_ON = "--drawn-on PATH"
 
@@ -59,7 +61,7 @@ class Diagnosis:
     by_mask: bool
     suggestions: list[Suggestion]
     by_region: bool = False
-    test: str = "fit"
+    test: str = FIT
     readings: int = 1
 
     def sentences(self) -> Iterator[str]:
@@ -69,15 +71,16 @@ class Diagnosis:
             count = f"all {other.fit:,}" if other.fit == self.tried else f"{other.fit:,}"
             start = f"{given}{count}" if n == 0 else f"{count} also"
             yield f"{start} {self.test} {with_options(other.options)} ({other.meaning})"
-        only_fit = self.test == "fit"
-        settle = "`roicrop check` can tell by --mask or --against, or draw the boxes with --png"
+        advice = "Look at the boxes with `roicrop check --png FILE`"
+        if self.test == FIT:
+            advice += ", or give it --mask or --against"
         if self.readings > 1:
             order = "the simplest is first"
             if self.readings > len(self.suggestions):
                 order = f"these are the {len(self.suggestions)} simplest"
             yield (
                 f"{self.readings} readings do about as well, and nothing here tells them apart; "
-                f"{order}. {settle if only_fit else 'Look at the boxes with --png'}"
+                f"{order}. {advice}"
             )
-        elif only_fit:
-            yield f"a wrong box can fit too. {settle}"
+        elif self.test in (FIT, HOLD_A_LABEL):
+            yield f"a wrong box can {self.test} too. {advice}"

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -20,13 +21,15 @@ from roicrop.diagnosis.hints import (
 from roicrop.diagnosis.labelled import ANY
 from roicrop.diagnosis.search import MOST, Attempt, Search
 from roicrop.diagnosis.trial import Case, Matched, Trial
-from roicrop.names import counted
 from roicrop.planning.plan import Plan
 
 # Readings whose costs differ by less than this cannot be told apart.
 _UNDECIDED = 3
+# A reading that is this far behind the best is not offered, even if the best is not.
+_FAR_BEHIND = 8
 # In voxels: what a hint may say of how closely boxes hug, and what it forgives on top.
-_WITHIN, _ROUNDING = (0, 1, 2, 4), 0.1
+_WITHIN = {0: "", 0.5: "half a voxel", 1: "a voxel"} | {n: f"{n} voxels" for n in (1.5, 2, 3, 5)}
+_ROUNDING = 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +40,7 @@ class Hugging:
     given: Matched
     best: Matched
     diagnosis: Diagnosis | None
-    # With `--drawn-on`: other counts of voxels, whose effect the copy's rounding hides.
+    # With `--drawn-on`: other readings, whose effect the copy's rounding hides.
     as_good: list[str]
 
     @property
@@ -61,34 +64,35 @@ class Hugging:
 def diagnose_by_targets(plan: Plan, cases: list[Case], *, missing: bool) -> Hugging:
     """`plan` is that of the given boxes. `missing` says that many touch no target, as given."""
     search = Search(plan, cases, missing)
-    given, attempts = search.attempt(as_given(plan.options)), search.unscaled()
-    on_copies = search.on_copies(attempts[0])
-    if on_copies and search.beats(on_copies[0], attempts[0]):
-        attempts = on_copies
-    elif not search.beats(attempts[0], given):
-        # The given reading may still be off by a voxel.
-        attempts = [search.best_count(given.reading)]
-    best = attempts[0]
-    is_new = best.is_of_a_copy or best.reading.changes
-    diagnosis = _diagnosis(plan, search, given, attempts) if is_new else None
-    as_good = []
-    if plan.options.reading.drawn_on and not diagnosis:
-        others = search.counts_of(given.reading)[1:]
-        limit = given.matched.cost + _UNDECIDED
-        as_good = [one.reading.options for one in others if one.matched.cost < limit]
-    return Hugging(search, given.matched, best.matched, diagnosis, as_good)
+    given, ranked = search.attempt(as_given(plan.options)), search.unscaled()
+    ranked = sorted([*ranked, *search.on_copies(ranked[0])], key=lambda one: one.cost)
+    leading = [one for one in ranked if one.cost < ranked[0].cost + _FAR_BEHIND]
+    better = [one for one in leading if search.beats(one, given)]
+    # If none is clearly better, the given reading may still be off by a voxel.
+    best = better[0] if better else search.best_count(given.reading)
+    if best.is_of_a_copy or best.reading.changes:
+        diagnosis = _diagnosis(plan, search, given, [best, *_as_good(best, better, given)])
+        return Hugging(search, given.matched, best.matched, diagnosis, [])
+    others = [*search.counts_of(given.reading), *ranked] if plan.options.reading.drawn_on else []
+    as_good = [one.reading.options for one in _as_good(given, others, given)]
+    return Hugging(search, given.matched, given.matched, None, as_good[:LISTED])
 
 
-def _diagnosis(plan: Plan, search: Search, given: Attempt, attempts: list[Attempt]) -> Diagnosis:
-    best, *others = attempts
-    rivals = [best]
+def _as_good(best: Attempt, others: list[Attempt], given: Attempt) -> list[Attempt]:
+    """Return those that do about as well as `best`, and put the boxes somewhere new."""
+    found: list[Attempt] = []
     for one in others:
-        is_new = not any(_same_boxes(one, earlier) for earlier in (given, *rivals))
-        if is_new and one.matched.cost < best.matched.cost + _UNDECIDED:
-            rivals.append(one)
+        is_new = not any(_same_boxes(one, earlier) for earlier in (given, best, *found))
+        if is_new and one.misfit < best.misfit + _UNDECIDED:
+            found.append(one)
+    return found
+
+
+def _diagnosis(plan: Plan, search: Search, given: Attempt, rivals: list[Attempt]) -> Diagnosis:
     by_region = any((case.regions != ANY).any() for case in search.trial.cases)
     what = "their region" if by_region else "a region" if search.by_mask else "a match"
-    verb, count = _strictest_test(best.matched, search.most)
+    verb, count = _telling_test(given.matched, rivals[0].matched, search.most)
+    rivals = [one for one in rivals if 2 * count(one.matched) >= count(rivals[0].matched)]
     return Diagnosis(
         boxes=sum(len(group.rows) for group in plan.matches.groups),
         tried=len(search.trial),
@@ -105,13 +109,26 @@ def _same_boxes(one: Attempt, other: Attempt) -> bool:
     return np.allclose(one.matched.boxes, other.matched.boxes, rtol=0, atol=0.01, equal_nan=True)
 
 
-def _strictest_test(best: Matched, share: float) -> tuple[str, Callable[[Matched], int]]:
-    """Return a test that this share of the boxes pass, in words, and a function that counts."""
-    passed = (n for n in _WITHIN if best.flush(n + _ROUNDING).mean() >= share)
-    if (voxels := next(passed, None)) is None:
-        return "are centred on {}", lambda matched: int(matched.around.sum())
-    words = "hug {}" + (f" to within {counted(voxels, 'voxel')}" if voxels else "")
-    return words, lambda matched: int(matched.flush(voxels + _ROUNDING).sum())
+def _telling_test(
+    given: Matched, best: Matched, share: float
+) -> tuple[str, Callable[[Matched], int]]:
+    """Return a test that shows the difference, in words, and a function that counts who passes.
+
+    It is the strictest that this `share` of the boxes pass, or else the one that most newly pass.
+    """
+    tests: list[tuple[str, Callable[[Matched], int]]] = [
+        (f"hug {{}} to within {words}" if words else "hug {}", partial(_count_flush, voxels))
+        for voxels, words in _WITHIN.items()
+    ]
+    tests.append(("are centred on {}", lambda matched: int(matched.around.sum())))
+    for words, count in tests:
+        if count(best) >= share * len(best.pairs) and count(best) > 2 * count(given):
+            return words, count
+    return max(tests, key=lambda test: test[1](best) - test[1](given))
+
+
+def _count_flush(voxels: float, matched: Matched) -> int:
+    return int(matched.flush(voxels + _ROUNDING).sum())
 
 
 def _suggestion(trial: Trial, attempt: Attempt, count: int) -> Suggestion:

@@ -40,9 +40,11 @@ _MOST_OF_MATCHES = 0.5
 _LEFT_OF_A_MOVE = 0.4
 # Costs are logs of chances. One mistake is likelier than two by the first of these, and three
 # free factors can gain the second by chance.
-_COST_OF_A_MISTAKE, _COST_OF_FACTORS = 1.5, 10
+_COST_OF_A_MISTAKE, _COST_OF_FACTORS = 1.5, 8
 # Fewer boxes than this can lie near some target by chance.
 _BEYOND_CHANCE = 6
+# With fewer, the factors have nearly as many numbers to choose as there are to fit.
+_ENOUGH_FOR_FACTORS = 3
 # In voxels. Smaller offsets come from rounding, or from the count of voxels.
 _LEAST_OFFSET = 1.5
 # In voxels: copies differ this much in where they put their first voxel.
@@ -62,10 +64,15 @@ class Attempt:
     def is_of_a_copy(self) -> bool:
         return self.scale is not None or self.offset is not None
 
+    @property
+    def misfit(self) -> float:
+        """Its boxes' cost, with what free factors can gain by chance added back."""
+        return self.matched.cost + (_COST_OF_FACTORS if self.is_of_a_copy else 0)
+
     @cached_property
     def cost(self) -> float:
         mistakes = len(self.reading.changes) + len(self.reading.reading.mirror or "") / 10
-        return self.matched.cost + _COST_OF_A_MISTAKE * mistakes
+        return self.misfit + _COST_OF_A_MISTAKE * mistakes
 
 
 class Search:
@@ -133,13 +140,15 @@ class Search:
         rows, matched = self.trial.rows, rival.matched
         if self._plan.options.reading.drawn_on or "--drawn-on" in rows.refuses:
             return []
-        is_near = matched.around.mean() >= MOST
+        # Among hundreds of readings, some are near a box or two by chance.
+        is_likely = len(self.trial) >= _ENOUGH_FOR_FACTORS or not rival.reading.changes
+        is_near = is_likely and matched.around.mean() >= MOST
         if is_near and matched.enclosing(self.slack).mean() >= MOST:
             return []
         attempts = [*self._scaled(), *self._shifted()]
         if is_near:  # so it must do more than even out their margins
             attempts = [one for one in attempts if _mends(one.matched, matched, _UNKNOWN_ORIGIN)]
-        return sorted(attempts, key=lambda attempt: attempt.cost)
+        return attempts
 
     def _shifted(self) -> Iterator[Attempt]:
         trial, reading = self.trial, self._readings[0]
@@ -192,29 +201,26 @@ class Search:
     def beats(self, other: Attempt, given: Attempt) -> bool:
         """Whether `other` puts most boxes on their targets, and does better than chance would."""
         ours, theirs, count = other.matched, given.matched, len(self.trial)
-        gain = theirs.cost - ours.cost
+        gain = given.misfit - other.misfit
         if ours.around.mean() < self.most or gain <= 0:
             return False
         flush = ours.flush(self.slack)
-        gain -= _COST_OF_FACTORS if other.is_of_a_copy else 0
-        if other.scale:
-            # The factors can put a few boxes' centres anywhere, so their sizes have to agree.
-            sizes_agree = (
-                ours.flush(1.5 * max(1, other.scale.factors(self.trial).max())) & ours.sized[:, 0]
-            )
-            if count < _BEYOND_CHANCE and not sizes_agree.all():
-                return False
-        elif (
-            flush.mean() >= self.most
-            and flush.sum() > theirs.flush(self.slack).sum()
-            and (count > 1 or ours.sized.any())
-        ):
+        is_flush = flush.mean() >= self.most and flush.sum() > theirs.flush(self.slack).sum()
+        if is_flush and not other.is_of_a_copy and (count > 1 or ours.sized.any()):
             return True
-        # A small box within a large region, as of a nodule in a lung, may well be right.
-        plausible = theirs.around.mean() >= self.most or theirs.within.any()
-        if count < _BEYOND_CHANCE and plausible and not (self._missing or other.scale):
-            return False
+
+        if count < (_ENOUGH_FOR_FACTORS if other.scale else _BEYOND_CHANCE):
+            # A small box within a large region, as of a nodule in a lung, may well be right.
+            is_plausible = theirs.around.mean() >= self.most or theirs.within.any()
+            if (is_plausible and not self._missing) or (other.scale and not _sizes_agree(ours)):
+                return False
         return gain >= (0 if self._missing else 4) + 4 * math.sqrt(count)
+
+
+def _sizes_agree(matched: Matched) -> bool:
+    """Factors can put a box's centre anywhere, so only its size bears them out."""
+    box, target = np.ptp(matched.boxes, axis=1), np.ptp(matched.targets, axis=1)
+    return bool(matched.sized.any() and (np.abs(box - target) <= 2 + target / 8).all())
 
 
 def _affordable(cases: list[Case], rows: int) -> list[Case]:

@@ -9,7 +9,15 @@ import numpy as np
 
 from roicrop.boxes.box_table import BoxTable, Shape, Space, concatenate
 from roicrop.diagnosis.alternatives import Alternative, alternatives_to, as_given, with_each_mirror
-from roicrop.diagnosis.hints import LISTED, Diagnosis, Suggestion, scaled_suggestion, suggestion
+from roicrop.diagnosis.hints import (
+    FIT,
+    HOLD_A_LABEL,
+    LISTED,
+    Diagnosis,
+    Suggestion,
+    scaled_suggestion,
+    suggestion,
+)
 from roicrop.diagnosis.labelled import ANY, Labelled
 from roicrop.diagnosis.measures import share_inside
 from roicrop.geometry.arrays import Bools, Floats
@@ -119,7 +127,7 @@ def diagnose(plan: Plan, headers: Headers, by_mask: ByMask | None = None) -> Dia
         by_mask=by_mask is not None,
         suggestions=close[:LISTED],
         by_region=by_region,
-        test="hold their region" if by_region else "hold a label" if by_mask else "fit",
+        test="hold their region" if by_region else HOLD_A_LABEL if by_mask else FIT,
         readings=len(close),
     )
 

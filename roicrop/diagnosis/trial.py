@@ -12,6 +12,7 @@ from roicrop.diagnosis.alternatives import Alternative
 from roicrop.diagnosis.extents import Targets, ends_of
 from roicrop.diagnosis.labelled import ANY
 from roicrop.geometry.arrays import Bools, Floats, Ints
+from roicrop.options.patch_options import SliceOrder
 from roicrop.planning.matching import Group
 from roicrop.planning.placement import place
 from roicrop.planning.plan import Plan
@@ -136,8 +137,11 @@ class Trial:
         # One call places a volume's boxes under all the readings that count slices alike.
         alike = defaultdict(list)
         for n, one in enumerate(readings):
-            alike[one.slice_order, one.reading.one_based, one.reading.inclusive_end].append(n)
-        for (order, *_), some in alike.items():
+            # Only a slice that is named, by number or UID, is looked up as it was written.
+            named = one.slice_order is SliceOrder.NUMBER or self.rows.flat.any()
+            counting = (one.reading.one_based, one.reading.inclusive_end) if named else None
+            alike[one.slice_order, counting].append(n)
+        for (order, _), some in alike.items():
             table = concatenate([readings[n].apply(self.rows, options.reading) for n in some])
             ends, case_of = np.zeros((len(table), 2, 3)), np.tile(self.case_of, len(some))
             for number, case in enumerate(self.cases):

@@ -129,7 +129,7 @@ class Report:
         yield f"Of {counts['tried']:,} tried: {'; '.join(parts)}."
         if hugging.as_good:
             others = " or ".join(map(with_options, hugging.as_good))
-            yield f"They may still be a voxel off: the copy's rounding fits as well {others}."
+            yield f"Within the copy's rounding, they would hug as well {others}."
 
     def _judged_by(self) -> str:
         regions = self.survey.region[~np.isnan(self.survey.labelled) & self.survey.leads]
