@@ -7,7 +7,7 @@ import zlib
 from pathlib import Path
 
 from roicrop.errors import BoxFileError, reason
-from roicrop.volumes.gzip.inflate import GZIP_MAGIC
+from roicrop.volumes.gzip.framing import GZIP_MAGIC
 
 MAX_BYTES = 2 << 30
 

@@ -9,11 +9,11 @@ import os
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from isal import igzip
+from isal import igzip, igzip_lib
 
 from roicrop.errors import OptionError, reason
-from roicrop.volumes.gzip.inflate import DAMAGE
 
 # Goes up when an entry's content changes its meaning. Older entries are then replaced.
 _FORMAT = 1
@@ -21,6 +21,8 @@ _FORMAT = 1
 _MAX_SHARE = 0.045
 _BLOCK = 4096
 _DIGEST_BYTES = 16
+# What reading an absent or damaged entry raises.
+_DAMAGE: tuple[Any, ...] = (OSError, EOFError, OverflowError, igzip_lib.IsalError)
 
 
 class Cache:
@@ -59,7 +61,10 @@ class CacheEntry:
 
     def load(self) -> bytes | None:
         """Return None if the entry is absent, out of date or damaged."""
-        with suppress(OSError, EOFError, *DAMAGE), self.path.open("rb") as file:
+        with (
+            suppress(*_DAMAGE),
+            self.path.open("rb") as file,
+        ):
             if file.read(_DIGEST_BYTES) == self.stamp:
                 return igzip.decompress(file.read()) or None
         return None

@@ -46,13 +46,13 @@ def cache(tmp_path):
 @pytest.fixture
 def inflated(monkeypatch):
     """The lengths of all the pieces that are inflated."""
-    counts, read = [], inflate.Inflater._advance
+    counts, read = [], inflate.Inflater._take
 
-    def counting(self, into):
-        counts.append(read(self, into))
-        return counts[-1]
+    def counting(self, most):
+        counts.append(len(taken := read(self, most)))
+        return taken
 
-    monkeypatch.setattr(inflate.Inflater, "_advance", counting)
+    monkeypatch.setattr(inflate.Inflater, "_take", counting)
     return counts
 
 

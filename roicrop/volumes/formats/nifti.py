@@ -26,7 +26,8 @@ from roicrop.volumes.formats.nifti_fields import (
     get_sform,
 )
 from roicrop.volumes.formats.nifti_labels import DAMAGED_TABLE, label_table
-from roicrop.volumes.gzip.inflate import GZIP_MAGIC, inflating
+from roicrop.volumes.gzip.framing import GZIP_MAGIC
+from roicrop.volumes.gzip.inflate import inflating
 from roicrop.volumes.source import ReaderTools
 from roicrop.volumes.volume import NOT_ORIENTED, Header, TimeStep, checked_grid
 
@@ -120,7 +121,7 @@ def _first_bytes(path: Path, count: int) -> bytes:
         with path.open("rb") as file:
             return file.read(count)
     start = bytearray(count)
-    with inflating(path, header_only=True) as stream:
+    with inflating(path) as stream:
         stream.read_at(0, memoryview(start))
     return bytes(start)
 

@@ -9,7 +9,6 @@ import os
 from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -20,9 +19,8 @@ from roicrop.errors import VolumeError
 from roicrop.volumes.cache import Cache, CacheEntry
 from roicrop.volumes.gzip.inflate import Inflater, inflating
 from roicrop.volumes.gzip.seek_index import (
-    Indexer,
+    SeekIndex,
     SeekPoint,
-    inflate_from,
     points_from_bytes,
     points_to_bytes,
 )
@@ -63,8 +61,7 @@ class Planes:
         return self.offset + plane * self.plane_bytes
 
     def _stream(self, runs: list[Run], verify: bool, point: SeekPoint | None = None) -> None:
-        inflate, position = (partial(inflate_from, point), point.position) if point else (None, 0)
-        with inflating(self.path, self.start, inflate=inflate, position=position) as stream:
+        with inflating(self.path, self.start, point=point) as stream:
             for first, planes in runs:
                 stream.read_at(self._position(first), planes.reshape(-1).data)
             if verify:
@@ -79,14 +76,10 @@ class Planes:
         return cache.entry("gzip", self.path, (file_stamp(status), ends, layout), status.st_size)
 
     def _read_and_learn(self, runs: list[Run], entry: CacheEntry) -> None:
-        indexer = Indexer()
-        try:
-            with inflating(self.path, self.start, inflate=indexer.inflate) as stream:
-                crcs, index = self._checksums(runs, stream), points_to_bytes(indexer.points)
-        except VolumeError:  # the usual reader takes more kinds of stream, so let it decide
-            with inflating(self.path, self.start) as stream:
-                crcs, index = self._checksums(runs, stream), b""
-        entry.save(crcs + index, crcs)
+        index = SeekIndex()
+        with inflating(self.path, self.start, index=index) as stream:
+            crcs = self._checksums(runs, stream)
+        entry.save(crcs + points_to_bytes(index.points), crcs)
 
     def _checksums(self, runs: list[Run], stream: Inflater) -> bytes:
         """Fill the runs, verify the stream, and return every plane's CRC."""

@@ -44,8 +44,37 @@ def test_the_longest_extra_field_is_stepped_over_and_an_endless_name_is_damage(t
     packed, read = gzip.compress(b"voxels"), memoryview(bytearray(6))
     (tmp_path / "extra").write_bytes(b"\x1f\x8b\x08\x04" + bytes(6) + b"\xff" * 65537 + packed[10:])
     (tmp_path / "name").write_bytes(b"\x1f\x8b\x08\x08" + bytes(6) + b"n" * 2_000_000)
-    with inflating(tmp_path / "extra", header_only=True) as stream:
+    with inflating(tmp_path / "extra") as stream:
         stream.read_at(0, read)
     assert read == b"voxels"
     with pytest.raises(VolumeError, match="damaged"), inflating(tmp_path / "name") as stream:
         stream.read_at(0, read)
+
+
+def content_of(path, length):
+    read = bytearray(length)
+    with inflating(path) as stream:
+        stream.read_at(0, memoryview(read))
+        stream.verify(length)
+    return read
+
+
+def test_every_field_of_a_gzip_header_and_padding_between_members(tmp_path):
+    header = b"\x1f\x8b\x08\x1e" + bytes(6) + b"\2\0\0\0" + b"n" * 20_000 + b"\0a remark\0"
+    first = header + zlib.crc32(header).to_bytes(4, "little")[:2] + gzip.compress(b"vox")[10:]
+    whole = first + bytes(20_000) + gzip.compress(b"") + gzip.compress(b"els") + bytes(3)
+    (tmp_path / "packed").write_bytes(whole)
+    assert content_of(tmp_path / "packed", 6) == gzip.decompress(whole) == b"voxels"
+    (tmp_path / "packed").write_bytes(whole.replace(b"remark", b"Remark"))
+    with pytest.raises(VolumeError, match="header fails its checksum"):
+        content_of(tmp_path / "packed", 6)
+
+
+@PACKERS
+def test_a_stream_cut_anywhere_is_truncated(tmp_path, pack):
+    content = np.random.default_rng(0).geometric(0.3, 400).astype(np.uint8).tobytes()
+    packed = pack(content)
+    for length in range(len(packed)):
+        (tmp_path / "packed").write_bytes(packed[:length])
+        with pytest.raises(VolumeError, match="truncated"):
+            content_of(tmp_path / "packed", 400)

@@ -10,15 +10,14 @@ from roicrop import VolumeError
 from roicrop.volumes.gzip import seek_index
 from roicrop.volumes.gzip.inflate import inflating
 from roicrop.volumes.gzip.seek_index import (
-    Indexer,
-    inflate_from,
+    SeekIndex,
     points_from_bytes,
     points_to_bytes,
 )
 
 _rng = np.random.default_rng(0)
 _NOISE = _rng.normal(0, 15, 1_200_000).astype(np.int16).tobytes()
-# Blank stretches, bytes that cannot be packed, and an inner stream to mislead the search.
+# Blank stretches, bytes that cannot be packed, and an inner stream.
 DATA = b"".join(
     [_NOISE, bytes(500_000), _rng.bytes(200_000), zlib.compress(_NOISE[:900_000]), _NOISE[::-1]]
 )
@@ -32,6 +31,13 @@ def in_flushed_parts(data):
     return b"".join(packed) + packer.flush()
 
 
+def in_members(data):
+    """As bgzip writes, though its members are smaller."""
+    return b"".join(
+        gzip.compress(data[at : at + 300_000], 1) for at in range(0, len(data), 300_000)
+    )
+
+
 def with_fixed_codes(data):
     packer = zlib.compressobj(1, wbits=31, strategy=zlib.Z_FIXED)
     return packer.compress(data) + packer.flush()
@@ -39,17 +45,17 @@ def with_fixed_codes(data):
 
 @pytest.fixture(autouse=True)
 def close_points(monkeypatch):
-    monkeypatch.setattr(seek_index, "SPACING", 1 << 15)
+    monkeypatch.setattr(seek_index, "SPACING", 1 << 17)
 
 
 def index(path, packed):
     path.write_bytes(b"head" + packed)
-    indexer, content = Indexer(), bytearray(len(DATA))
-    with inflating(path, 4, inflate=indexer.inflate) as stream:
+    found, content = SeekIndex(), bytearray(len(DATA))
+    with inflating(path, 4, index=found) as stream:
         stream.read_at(0, memoryview(content))
         stream.verify(len(DATA))
     assert content == DATA
-    return points_from_bytes(points_to_bytes(indexer.points))
+    return points_from_bytes(points_to_bytes(found.points))
 
 
 def test_inflating_from_any_point_gives_the_rest_of_the_stream(tmp_path):
@@ -59,19 +65,20 @@ def test_inflating_from_any_point_gives_the_rest_of_the_stream(tmp_path):
         zlib.compress,
         igzip.compress,
         in_flushed_parts,
+        with_fixed_codes,
+        partial(gzip.compress, compresslevel=0),
+        in_members,
     ):
         points = index(path, pack(DATA))
-        assert len(points) >= 10
+        assert len(points) >= 4
         for point in points:
-            with path.open("rb") as file:
-                assert b"".join(inflate_from(point, file)) == DATA[point.position :]
+            rest = bytearray(len(DATA) - point.position)
+            with inflating(path, 4, point=point) as stream:
+                stream.read_at(point.position, memoryview(rest))
+                stream.verify(len(DATA))
+            assert rest == DATA[point.position :]
             spare_bits.add(point.bit % 8)
     assert spare_bits == set(range(8))
-
-
-@pytest.mark.parametrize("pack", [partial(gzip.compress, compresslevel=0), with_fixed_codes])
-def test_a_stream_without_such_blocks_has_no_points(tmp_path, pack):
-    assert index(tmp_path / "packed", pack(DATA)) == []
 
 
 @pytest.mark.parametrize(
