@@ -26,7 +26,6 @@ SUITES = [
     "tests/kernels/test_tiles.py",
     "tests/kernels/test_cpu.py",
     "tests/kernels/test_large.py",
-    "tests/kernels/test_deflate.py",
     "tests/kernels/test_inflater.py",
     "tests/kernels/test_values.py",
     "tests/ops/test_rule.py",
@@ -90,7 +89,7 @@ def test_kernels_pass_under_address_sanitizer(tmp_path):
         "-m",
         "not gpu and not host_gpu",
         "-k",
-        "wide or not ops and (scalar or avx or cpu or deflate or inflater)",
+        "wide or not ops and (scalar or avx or cpu or inflater)",
     ]
     with ThreadPoolExecutor(2) as pool:
         # Out here, NVRTC is not slowed by the sanitizer's allocator.

@@ -24,7 +24,7 @@ endif()
 
 # STABLE_ABI holds from Python 3.12 on.
 nanobind_add_module(_native NOMINSIZE STABLE_ABI
-  module.cpp driver.cpp roi_driver.cpp tables.cpp isa.cpp deflate.cpp huffman.cpp
+  module.cpp driver.cpp roi_driver.cpp tables.cpp isa.cpp huffman.cpp
   planner.cpp plan_aligned.cpp plan_rotated.cpp
   dicom/bindings.cpp dicom/lossless_jpeg.cpp dicom/rle.cpp
   inflate/bindings.cpp inflate/inflater.cpp)

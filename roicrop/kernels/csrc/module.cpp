@@ -10,7 +10,6 @@
 #include <cstring>
 
 #include "box_overlap.h"
-#include "deflate.h"
 #include "dicom/bindings.h"
 #include "driver.h"
 #include "histogram.h"
@@ -184,13 +183,6 @@ void roi_align(nb::bytes spec, int real, bool backward, std::array<std::uintptr_
   run_roi_align(call, kernels, threads);
 }
 
-std::int64_t find_block(const nb::bytes& data, std::int64_t from) {
-  const auto* start = static_cast<const std::uint8_t*>(data.data());
-  const auto size = std::int64_t(data.size());
-  const nb::gil_scoped_release released;
-  return find_deflate_block(start, size, from);
-}
-
 void count(nb::ndarray<const std::uint16_t, nb::ndim<1>, nb::device::cpu> values,
            Dense<std::int64_t, nb::shape<kHistogramBins, kCountersInBin>> counts) {
   const nb::gil_scoped_release released;
@@ -282,7 +274,6 @@ NB_MODULE(_native, module) {
   inflate::add_inflater(module);
   module.attr("BLOCK_THREADS") = kBlockThreads;
   module.def("instruction_sets", instruction_sets);
-  module.def("find_deflate_block", find_block);
   module.attr("COUNTERS_IN_BIN") = kCountersInBin;
   module.def("count_values", count, nb::kw_only(), "values"_a.noconvert(), "counts"_a.noconvert());
   module.def("volumes_in_cube", volumes_in_cube, nb::kw_only(), "centers"_a, "edges"_a,
