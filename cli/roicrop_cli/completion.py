@@ -6,11 +6,14 @@ from roicrop.options.declaration import Option
 from roicrop.options.parsers import Choice
 from roicrop.options.value_parsers import WINDOWS_HU, Normalize
 
+_AXES = ["x", "y", "z", "xy", "xz", "yz", "xyz"]
 # For the options that take other values too, and whose metavar does not spell these out.
 _USUAL_WORDS: dict[str, Sequence[str]] = {
     "clip": list(WINDOWS_HU),
     "normalize": list(Normalize),
     "orient": ["native", "RAS", "LPS", "kji", "box"],
+    "mirror": _AXES,
+    "flip": _AXES,
     "modality": ["CT", "MR", "PT", "NM", "RTDOSE"],
     "device": ["auto", "cpu", "cuda"],
 }

@@ -42,9 +42,10 @@ class CommandWithHelp(QuickCommand):
         panels = defaultdict(list)
         for parameter in parameters:
             if parameter.param_type_name == "argument":
-                panels["Arguments"].append((parameter.metavar, parameter.help))
+                panels["Arguments"].append((parameter.metavar, parameter.help or ""))
             elif not self._brief:
-                panels[parameter.rich_help_panel or "Other options"].append(_row(parameter))
+                panel = getattr(parameter, "rich_help_panel", None) or "Other options"
+                panels[panel].append(_row(parameter))
         if self._brief:
             by_flag = {flag: parameter for parameter in parameters for flag in parameter.opts}
             common = [_row(by_flag[flag]) for flag in COMMON_OPTIONS[str(self.name)].split()]
