@@ -1,5 +1,6 @@
 """Cutting and writing a run's volumes: on threads, and in a long run also in several processes."""
 
+import heapq
 import sys
 import threading
 from collections.abc import Generator, Iterable, Iterator
@@ -23,8 +24,8 @@ from roicrop.store.writer import Writer
 # A run with fewer rows and fewer volumes than these is over before processes would pay.
 LONG_RUN_ROWS = 2000
 LONG_RUN_VOLUMES = 32
-# A volume stays in one process, so each needs several if they are all to end at about one time.
-_VOLUMES_FOR_EACH = 3
+# A volume stays in one process, so some may end before others. That may cost this share of time.
+_MOST_WAITING = 0.15
 # What each process must have beside the plan.
 _LEAST_ROOM_BYTES = 512 << 20
 
@@ -32,6 +33,24 @@ _LEAST_ROOM_BYTES = 512 << 20
 def is_only_thread() -> bool:
     """Whether a fork is safe. In a copy, a lock that another thread held would never be freed."""
     return threading.active_count() == 1
+
+
+def process_count(rows: list[int], jobs: int, *, most: int) -> int:
+    """Return the most processes among which volumes of so many rows divide evenly."""
+    if_even = sum(rows) / jobs
+    for count in range(min(jobs, len(rows), most), 1, -1):
+        # When each process will be free, and its threads. The first that is takes the next volume.
+        free = sorted((0.0, _jobs_of(number, count, jobs)) for number in range(count))
+        for volume in rows:
+            time, threads = free[0]
+            heapq.heapreplace(free, (time + volume / threads, threads))
+        if max(free)[0] <= (1 + _MOST_WAITING) * if_even:
+            return count
+    return 1
+
+
+def _jobs_of(number: int, count: int, jobs: int) -> int:
+    return jobs // count + (number < jobs % count)
 
 
 @dataclass(frozen=True)
@@ -74,7 +93,7 @@ class Cutting:
         if current_process().daemon:
             return 1
         by_memory = usable_memory_bytes() // (resident_bytes() + _LEAST_ROOM_BYTES) - 1
-        return min(options.jobs, sum(rows) // (_VOLUMES_FOR_EACH * max(rows)), by_memory)
+        return process_count(rows, options.jobs, most=by_memory)
 
     def _in_processes(self, count: int, tally: Tally) -> Generator[int, None, list[Group]]:
         """Return the volumes that are left, since each needs more memory than a process has."""
@@ -99,7 +118,7 @@ class Cutting:
     def _one_process(
         self, count: int, memory_bytes: int, number: int, groups: Iterator[Group]
     ) -> Generator[int | _Report, None, None]:
-        jobs = len(range(number, self.plan.options.jobs, count))
+        jobs = _jobs_of(number, count, self.plan.options.jobs)
         tally, held_before = Tally(self.plan), len(self.writer.held)
         too_large: list[Group] = []
         with self.plan.catalogs[MAIN].workers as workers:

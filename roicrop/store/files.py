@@ -33,7 +33,7 @@ def bytes_of(array: "NDArray[Any]") -> memoryview:
 
 
 @contextmanager
-def writing(path: Path) -> Iterator[None]:
+def writing(path: Path | str) -> Iterator[None]:
     """Turn a full disk or an unwritable folder into an OutputError."""
     try:
         yield
@@ -89,9 +89,20 @@ def create_once(path: Path, text: str, scratch: Path) -> bool:
     return True
 
 
-def write_whole(path: Path, *pieces: bytes | memoryview) -> Checksum:
-    with whole_file(path) as temporary, temporary.open("wb", buffering=0) as file:
-        return write_pieces(file.fileno(), list(pieces))
+def write_whole(path: Path | str, *pieces: bytes | memoryview) -> Checksum:
+    """As `whole_file` does, but without pathlib, which takes as long as a small patch does."""
+    folder, name = os.path.split(path)
+    temporary = os.path.join(folder, f".{name}.part")  # noqa: PTH118
+    with writing(path):
+        try:
+            with open(temporary, "wb", buffering=0) as file:  # noqa: PTH123
+                checksum = write_pieces(file.fileno(), list(pieces))
+            os.replace(temporary, path)  # noqa: PTH105
+        except BaseException:
+            with suppress(OSError, UnicodeEncodeError):
+                Path(temporary).unlink()
+            raise
+    return checksum
 
 
 def write_pieces(descriptor: int, pieces: Pieces, before: Checksum = (0, 0)) -> Checksum:

@@ -9,7 +9,7 @@ A `held` line keeps an earlier row's files, which the manifest does not list whi
 
 import json
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NotRequired, Self, TypedDict
@@ -65,8 +65,11 @@ def as_line(item: object) -> bytes:
     return json.dumps(item, separators=(",", ":")).encode() + b"\n"
 
 
-def read_lines(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Yield each whole line with its offset. One that a kill or a full disk tore is passed over."""
+def read_lines(path: Path, known: Container[int] = ()) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Yield each whole line with its offset, but for those at the `known` offsets.
+
+    One that a kill or a full disk tore is passed over.
+    """
     try:
         file = path.open("rb")
     except FileNotFoundError:  # merged meanwhile
@@ -75,7 +78,7 @@ def read_lines(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
         offset = 0
         for line in file:
             try:
-                item = json.loads(line)
+                item = None if offset in known else json.loads(line.decode())
             except ValueError:
                 item = None
             if isinstance(item, dict):

@@ -3,6 +3,7 @@
 import csv
 import os
 import re
+import string
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from pathlib import Path
@@ -24,6 +25,7 @@ RESERVED_PREFIX = "roicrop_"
 
 # Text that already starts with apostrophes gets one more, so that reading undoes writing.
 _FORMULA = re.compile(r"'*(\s*[-=+@]|[\t\r])")
+_HARMLESS_STARTS = {"", *string.ascii_letters, *string.digits}
 _NUMBER = r"[-+]?(?:\d++(?:\.\d*+)?|\.\d++)(?:[eE][-+]?\d++)?"
 _NUMBERS = re.compile(rf"\s*+{_NUMBER}(?:[ ,;]++{_NUMBER})*+\s*+", re.ASCII)
 
@@ -73,12 +75,26 @@ def _unguarded(cell: str) -> str:
 
 
 def write_manifest(file: TextIO, columns: list[str], rows: Iterable[list[str]]) -> None:
+    """The rows are changed in place."""
     plain = csv.writer(file, lineterminator="\n")
     # The csv module quotes a carriage return only if it is the line end.
     quoted = csv.writer(file, lineterminator="\n", quoting=csv.QUOTE_ALL)
-    for group in ([columns], rows):
-        for row in group:
-            (quoted if "\r" in "".join(row) else plain).writerow(map(guarded, row))
+    (quoted if "\r" in "".join(columns) else plain).writerow(map(guarded, columns))
+    # This loop is the part of a long run that one core does alone. So it passes over the placement,
+    # which holds only our own numbers, and over the csv module where nothing needs quoting.
+    first = columns.index(PLACEMENT[0])
+    texts = [n for n in range(len(columns)) if not first <= n < first + len(PLACEMENT)]
+    for row in rows:
+        for n in texts:
+            if row[n][:1] not in _HARMLESS_STARTS:
+                row[n] = guarded(row[n])
+        line = ",".join(row)
+        if "\r" in line:
+            quoted.writerow(row)
+        elif line.count(",") >= len(row) or '"' in line or "\n" in line:
+            plain.writerow(row)
+        else:
+            file.write(line + "\n")
 
 
 def iter_manifest(path: Path) -> Iterator[dict[str, str]]:

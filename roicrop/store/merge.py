@@ -13,6 +13,7 @@ from roicrop.store import files, formats
 from roicrop.store.attempts import Attempts, ranges, read_attempts
 from roicrop.store.journal import (
     DONE,
+    Attempt,
     Entry,
     as_line,
     entry_at,
@@ -72,12 +73,12 @@ def finish(out: Path, lease: Lease, journal: Path | None = None) -> Attempts:
 
             def rows() -> Iterator[list[str]]:
                 for line in _lines_in_order(attempts):
-                    entry: Entry = json.loads(line)
+                    entry: Entry = json.loads(line.decode())
                     done.write(line)
                     kept.update(entry.get("files", ()))
                     if held and "key" in entry:
                         held.pop((entry["cells"][volume_at], entry["cells"][0]), None)
-                    devices.update(filter(None, entry.get("device", "").split(", ")))
+                    devices.add(entry.get("device", ""))
                     # The first release's shards lack the last column.
                     yield entry["cells"] + [""] * (len(start["columns"]) - len(entry["cells"]))
 
@@ -93,9 +94,10 @@ def finish(out: Path, lease: Lease, journal: Path | None = None) -> Attempts:
                 done.write(as_line({"intend": described}))
                 kept.update(described)
             done.write(as_line({"end": True}))
+        named = {name for several in devices for name in several.split(", ") if name}
         with files.whole_file(out / RECORD, files.scratch_path(out)) as path:
-            path.write_text(record_text(read_record(out) | {"device": ", ".join(sorted(devices))}))
-        _remove_stale(out, kept)
+            path.write_text(record_text(read_record(out) | {"device": ", ".join(sorted(named))}))
+        _remove_stale(out, kept, attempts.in_order()[-1])
 
     with files.writing(out):
         for path in (out / files.STATE).iterdir():
@@ -127,7 +129,7 @@ def _lines_in_order(attempts: Attempts) -> Iterator[bytes]:
 
     opened: dict[int, BinaryIO] = {}
     try:
-        for number, offset in places:
+        for number, offset in zip(places[:, 0].flat, places[:, 1].flat, strict=True):
             if number not in opened:
                 if len(opened) == _OPEN_AT_ONCE:
                     opened.pop(next(iter(opened))).close()
@@ -139,11 +141,13 @@ def _lines_in_order(attempts: Attempts) -> Iterator[bytes]:
             file.close()
 
 
-def _remove_stale(out: Path, kept: set[str]) -> None:
+def _remove_stale(out: Path, kept: set[str], last: Attempt) -> None:
+    """No row of the `last` attempt has been replaced, so those need not be read."""
     stale: set[str] = set()
     for journal in journal_paths(out):
         intended: list[str] = []
-        for _, item in read_lines(journal):
+        known = set(last.offsets.values()) if journal == last.path else ()
+        for _, item in read_lines(journal, known):
             stale.update(name for name in files_named(item) if name not in kept)
             if "end" in item:
                 intended.clear()

@@ -131,7 +131,7 @@ class FileWriter(Writer):
             entries.append(entry := self._entry(outcome, own))
             for column, path in own.items():
                 pieces = self._encoded(outcome, column)
-                entry["files"][path] = list(write_whole(self._out / path, *pieces))
+                entry["files"][path] = list(write_whole(f"{self._out}/{path}", *pieces))
         self._journal.add(entries)
 
     def _paths(self, outcome: Outcome) -> dict[str, str]:

@@ -66,8 +66,19 @@ def test_tars_are_numbered_without_gaps(inputs, tmp_path, forked, monkeypatch):
     assert (forked, names) == ([4], [f"patches-0000-{n:06d}.tar" for n in range(22)])
 
 
-def test_a_few_volumes_stay_on_threads_which_can_share_one(study, forked):
-    assert (study.crop(jobs=4).ok, forked) == (21, [])
+@pytest.mark.parametrize(
+    ("rows", "jobs", "count"),
+    [
+        ([500] * 4, 2, 2),
+        ([500] * 3, 2, 1),  # one process would do two volumes, and the other one
+        ([5000] + [1] * 99, 8, 1),  # only threads can share a volume
+        ([500] * 16, 64, 16),
+        ([500] * 888, 64, 64),
+        ([500] * 4000, 128, 100),
+    ],
+)
+def test_processes_are_as_many_as_can_end_together(rows, jobs, count):
+    assert crop_volumes.process_count(rows, jobs, most=100) == count
 
 
 def test_a_volume_beyond_a_processs_share_of_memory_is_cut_by_the_first(
@@ -101,7 +112,7 @@ def test_a_mishap_in_one_process_stops_the_run_which_then_resumes(
 ):
     def write_whole(path, *pieces, write=writer.write_whole):
         with writer.writing(path):
-            return mishap() if path.parent.name == "v5" else write(path, *pieces)
+            return mishap() if "/v5/" in path else write(path, *pieces)
 
     with monkeypatch.context() as patched:
         patched.setattr(writer, "write_whole", write_whole)

@@ -1,0 +1,95 @@
+"""Show how long runs of `roicrop crop` grow with their input, and how they use several cores.
+
+    python benchmarks/cores.py [--data DIR] [--only TEXT]
+
+Each row is timed with a tenth of its scans or boxes, on one core, and beside the expert's script.
+py-spy then samples how long its first process holds the GIL, which is the part that no number of
+cores can shorten. It needs Linux, the `benchmark` extra, the right to trace a child process, and
+16 GB of disk.
+"""
+
+import argparse
+import shutil
+from dataclasses import replace
+
+from processes import CORES, ROICROP, best_seconds, seconds
+from reporting import print_table, print_versions
+from scan_files import scans_in
+from work import Work
+
+# Each row's work as in command.py, the field that is ten times as large as in the small run, and
+# the output's format.
+ROWS = {
+    "80 `.nii.gz`, 2 boxes each": (("gz", 80, 2), "count", "nii.gz"),
+    "4 `.nii.gz`, 1,000 boxes each": (("gz", 4, 1000), "each", "nii.gz"),
+    "1,000 `.nii`, 2 boxes each": (("nii", 1000, 2), "count", "nii.gz"),
+    "200 DICOM series, 2 boxes each": (("dicom", 200, 2), "count", "nii.gz"),
+    "80 lossless JPEG series, 2 boxes each": (("jpeg", 80, 2), "count", "nii.gz"),
+    "10 JPEG 2000 series, 2 boxes each": (("j2k", 10, 2), "count", "nii.gz"),
+    "2 `.nii`, 1,000 rotated boxes each": (("nii", 2, 1000, 64, True), "each", "nii.gz"),
+    "20 `.nii`, 1,500 boxes of 32³ each": (("nii", 20, 1500, 32), "count", "nii.gz"),
+    "The same as `npy`": (("nii", 20, 1500, 32), "count", "npy"),
+    "The same as `tar`": (("nii", 20, 1500, 32), "count", "tar"),
+}
+SAMPLES_A_SECOND = 200
+
+
+def gil_seconds(command, samples_file):
+    """Return how long the first process held the GIL. py-spy does not stop it to look."""
+    spy = [ROICROP.with_name("py-spy"), "record", "--gil", "--nonblocking", "--format", "raw"]
+    spy += ["--rate", SAMPLES_A_SECOND, "--output", samples_file, "--"]
+    seconds(replace(command, arguments=[*spy, *command.arguments]))
+    stacks = samples_file.read_text().splitlines()
+    return sum(int(stack.rpartition(" ")[2]) for stack in stacks) / SAMPLES_A_SECOND
+
+
+def measure(work, grown, format, rounds):
+    tenth = replace(work, **{grown: getattr(work, grown) // 10})
+    commands = {
+        "tenth": tenth.roicrop("--format", format),
+        "all": work.roicrop("--format", format),
+        "one core": work.roicrop("--format", format, cores=1),
+    }
+    if format == "nii.gz" and not work.rotated:
+        commands["expert"] = work.peer("expert")
+    times = best_seconds(commands, rounds)
+    held = gil_seconds(commands["all"], work.folder / "samples.txt")
+    for one in (work, tenth):
+        shutil.rmtree(one.folder)
+    return [
+        f"{times['all']:.2f} s",
+        f"{times['expert']:.2f} s" if "expert" in times else "",
+        f"{times['all'] / times['tenth']:.1f}",
+        f"{times['one core'] / times['all']:.2f}",
+        f"{held:.2f} s, {held / times['one core']:.0%}",
+    ]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--data", help="keep the scans in this folder, for the next run")
+    parser.add_argument("--only", default="", help="run only the rows with this text")
+    parser.add_argument("--rounds", type=int, default=2, help="take the best of so many")
+    arguments = parser.parse_args()
+
+    print_versions("py-spy")
+    with scans_in(arguments.data) as data:
+        print_table(
+            [
+                "Work",
+                "roicrop",
+                "Expert",
+                "Growth",
+                f"{CORES} cores to 1",
+                "Holding the GIL",
+            ],
+            (
+                [name, *measure(Work(data, *work), grown, format, arguments.rounds)]
+                for name, (work, grown, format) in ROWS.items()
+                if arguments.only in name
+            ),
+        )
+
+
+if __name__ == "__main__":
+    main()
