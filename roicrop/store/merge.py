@@ -129,7 +129,7 @@ def _lines_in_order(attempts: Attempts) -> Iterator[bytes]:
 
     opened: dict[int, BinaryIO] = {}
     try:
-        for number, offset in zip(places[:, 0].flat, places[:, 1].flat, strict=True):
+        for number, offset in zip(*(map(int, column) for column in places.T), strict=True):
             if number not in opened:
                 if len(opened) == _OPEN_AT_ONCE:
                     opened.pop(next(iter(opened))).close()

@@ -162,6 +162,7 @@ def test_a_full_disk_is_exit_2_and_the_run_resumes(study, tmp_path, format, room
         "--format",
         format,
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room)),
+        env=os.environ | {"PYTHONDONTWRITEBYTECODE": "1"},  # which the limit would cut short
     )
     assert done.returncode == 2
     assert "cannot be written: File too large" in done.stderr
