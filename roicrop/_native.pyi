@@ -1,4 +1,4 @@
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from typing import Any
 
 import numpy as np
@@ -46,7 +46,9 @@ def decode_lossless_jpeg(
 def decode_rle(
     stream: bytes, rows: int, columns: int, pixel_bytes: int, signed: bool, bits_stored: int, /
 ) -> bytes | None: ...
-def read_into(paths: list[str], offsets: list[int], arrays: list[NDArray[Any]]) -> list[bool]: ...
+def read_into(
+    paths: list[str], offsets: list[int], arrays: Sequence[NDArray[Any] | bytearray]
+) -> list[bool]: ...
 
 # Each file's size, times of modification and change in ns, and inode.
 def file_statuses(paths: list[str], /) -> list[tuple[int, int, int, int] | None]: ...

@@ -7,7 +7,7 @@ import signal
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
@@ -28,7 +28,12 @@ Json = Annotated[
 Quiet = Annotated[
     bool, typer.Option("--quiet", "-q", help="Print errors only.", rich_help_panel=MESSAGES)
 ]
-Debug = Annotated[bool, typer.Option("--debug", help="Show tracebacks.", rich_help_panel=MESSAGES)]
+Debug = Annotated[
+    bool,
+    typer.Option(
+        "--debug", help="Show tracebacks, and each volume's reader.", rich_help_panel=MESSAGES
+    ),
+]
 
 _STYLES = {"error": "bold red", "warning": "bold yellow", "hint": "bold cyan"}
 _CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
@@ -82,11 +87,30 @@ def _terminate(*_: object) -> NoReturn:
 
 
 @contextmanager
+def _showing_the_log() -> Iterator[None]:
+    import logging
+
+    class Handler(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            say(record.getMessage(), "debug")
+
+    log, handler = logging.getLogger("roicrop"), Handler()
+    log.setLevel(logging.DEBUG)
+    log.addHandler(handler)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(logging.NOTSET)
+
+
+@contextmanager
 def reporting(*, debug: bool, resumes: bool = False) -> Iterator[None]:
     """Turn errors into a message and exit code 2, and SIGINT and SIGTERM into 130 and 143."""
     before = signal.signal(signal.SIGTERM, _terminate)
     try:
-        yield
+        with _showing_the_log() if debug else nullcontext():
+            yield
     except (KeyboardInterrupt, _Terminated) as stop:
         say("Interrupted. The same command resumes." if resumes else "Interrupted.")
         sys.stdout.flush()

@@ -24,6 +24,7 @@ from roicrop.planning.outcomes import Outcome
 from roicrop.planning.plan import Plan
 from roicrop.runtime.chunks import chunks
 from roicrop.store.earlier import Finished
+from roicrop.store.files import STATE
 from roicrop.store.folder import check_folder, claim, may_replace
 from roicrop.store.formats import output_format
 from roicrop.store.journal import Journal, Start
@@ -85,7 +86,7 @@ def run_crop(
     began, may_fork = time.perf_counter(), may_fork or is_only_thread()
     index, count = shard
     record = check_output(options, out, overwrite=overwrite, sharded=count > 1)
-    with open_plan(options, out=out) as plan:
+    with open_plan(options, out=out, shared=out / STATE if count > 1 else None) as plan:
         groups = split(plan, count)[index]
         named = backend_named_by(options)
         # Rows that need no volume are the first shard's.

@@ -38,6 +38,7 @@ class VolumeInfo:
     notes: list[str] = field(default_factory=list)
     channel_values: list[dict[str, Any]] = field(default_factory=list)
     unit: str | None = None
+    reader: str | None = None
 
 
 def describe_volumes(options: Options) -> tuple[list[VolumeInfo], list[str]]:
@@ -82,6 +83,7 @@ def _describe(catalog: Catalog, source: Source) -> VolumeInfo:
         dtype=header.stored_type.name,
         modality=header.modality,
         unit=header.unit,
+        reader=header.reader,
         series_uid=series.uid if series else None,
         series_number=series.number if series else None,
         series_description=series.description if series else None,

@@ -16,7 +16,7 @@ from roicrop.options.image_options import MAIN, MASK, ImageOptions
 from roicrop.planning.channels import chosen_channels
 from roicrop.planning.matching import Group
 from roicrop.planning.plan import Plan
-from roicrop.planning.sampling import merged_spans
+from roicrop.planning.sampling import merged_spans, widened_areas
 from roicrop.regions.scan import Scan
 from roicrop.volumes.formats.block import BlockVolume
 from roicrop.volumes.formats.row_bands import Band
@@ -29,7 +29,7 @@ from roicrop.volumes.lining_up import (
     lost_its_header,
 )
 from roicrop.volumes.source import MissingVolumeError, Source
-from roicrop.volumes.volume import Header, MovedVolume, Volume
+from roicrop.volumes.volume import Header, MovedVolume, ReadsAreas, Volume
 
 if TYPE_CHECKING:
     from roicrop.planning.own_regions import OwnVoxels
@@ -48,6 +48,8 @@ class Image:
     spans: list[range] = field(default_factory=list)
     # (depth, 2): the rows that the patches which start at each slice read. None stands for all.
     rows_by_slice: Ints | None = None
+    # For a volume that `ReadsAreas`, what the patches read of each slice.
+    areas: Ints | None = None
     reaches_outside: bool = False
     # For `--mask self`: loads the regions that the patches are cut from, by their rows in the
     # table. `volume` is then all of them together.
@@ -69,8 +71,8 @@ class Image:
         slices = sum(map(len, self.spans)) * len(self.channels)
         return slices * math.prod(header.grid.shape[:2]) * header.stored_type.itemsize
 
-    def add_patches(self, spans: Ints, rows: Ints) -> None:
-        """Note the slices and the rows that some more patches read. Both are (N, 2)."""
+    def add_patches(self, spans: Ints, rows: Ints, columns: Ints) -> None:
+        """Note the slices, rows and columns that some more patches read. Each is (N, 2)."""
         known = np.array([[span.start, span.stop] for span in self.spans], np.int64).reshape(-1, 2)
         self.spans = merged_spans(np.vstack([known, spans]))
         if self.rows_by_slice is None:
@@ -78,6 +80,10 @@ class Image:
             self.rows_by_slice = np.full((depth, 2), (height, 0))
         np.minimum.at(self.rows_by_slice[:, 0], spans[:, 0], rows[:, 0])
         np.maximum.at(self.rows_by_slice[:, 1], spans[:, 0], rows[:, 1])
+        # A mask's labels are checked in whole slices, and so is whether a scan looks like CT.
+        header = self.volume.header
+        if self.options.name != MASK and header.modality and isinstance(self.volume, ReadsAreas):
+            self.areas = widened_areas(self.areas, header.grid, spans, rows, columns)
 
     def read(
         self, spans: list[range], *, verify: bool, rows: list[range] | None = None
@@ -92,6 +98,8 @@ class Image:
                 slabs = volume.read_bands(
                     list(map(Band, spans, rows)), self.channels, verify=verify
                 )
+            elif rows and self.areas is not None and isinstance(volume, ReadsAreas):
+                slabs = volume.within(self.areas).read(spans, self.channels, verify=verify)
             else:
                 slabs = volume.read(spans, self.channels, verify=verify)
         except OSError as error:

@@ -44,12 +44,16 @@ _VOLUMES_TRIED = 20
 
 @contextmanager
 def open_plan(
-    options: Options, *, out: Path | None = None, for_patches: bool = True
+    options: Options,
+    *,
+    out: Path | None = None,
+    shared: Path | None = None,
+    for_patches: bool = True,
 ) -> Iterator[Plan]:
     """Read the boxes and match them. The plan's volumes can be opened until the block ends.
 
     `out` is the run's output folder. Unless `for_patches`, only the boxes are wanted, so a point
-    needs no size.
+    needs no size. `shared` is a folder in which a run's shards may leave notes for one another.
     """
     cache = None if options.cache is None else Cache(Path(options.cache).expanduser())
     names = (
@@ -68,6 +72,7 @@ def open_plan(
                 bases=bases,
                 cache=cache,
                 out=out,
+                shared=shared,
             )
             for image in options.images
             if not (image.name == MASK and options.mask_is_self)

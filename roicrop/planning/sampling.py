@@ -14,7 +14,7 @@ from roicrop.planning.patches import Patches
 _SAMPLE_SLACK = 0.001
 _GAP_STEPS = 1.5
 # Cubic interpolation reads from one row before a sample's to two after. One more is for rounding.
-_ROW_MARGINS = (-2, 4)
+_MARGINS = (-2, 4)
 
 # Past these, one patch takes minutes: samples along an axis, and in all for a box at an angle.
 _MAX_SAMPLES_ALONG = 1 << 30
@@ -29,6 +29,7 @@ class Sampling:
     samples: Ints  # (N, 3)
     spans: Ints  # (N, 2): the first slice read, and the one after the last
     rows: Ints  # (N, 2): likewise for the rows of those slices, with a few to spare
+    columns: Ints  # (N, 2): likewise
     inside: Floats  # the share of the patch that lies in the image
     aligned: Bools  # the patch's axes run along the image's
     across_gap: Bools
@@ -81,10 +82,14 @@ def plan_sampling(patches: Patches, grid: Grid, interp: Interp, samples: int | N
         matrices, size, per_voxel, interp=interp, depth=grid.shape[2], slice_positions=positions
     )
     inside = fraction_within(center, edges, *grid.faces)
-    edges_y = center[:, 1:2] + length[:, 1:2] * (-0.5, 0.5)
-    height = grid.shape[1]
-    rows = (edges_y.clip(0, height - 1).astype(np.int64) + _ROW_MARGINS).clip(0, height)
-    return Sampling(matrices, per_voxel, spans, rows, inside, aligned, across_gap, too_costly)
+    ends = center[:, :2, None] + length[:, :2, None] * (-0.5, 0.5)
+    sides = np.array(grid.shape[:2])[:, None]
+    columns, rows = (
+        (ends.clip(0, sides - 1).astype(np.int64) + _MARGINS).clip(0, sides).swapaxes(0, 1)
+    )
+    return Sampling(
+        matrices, per_voxel, spans, rows, columns, inside, aligned, across_gap, too_costly
+    )
 
 
 def merged_spans(spans: Ints) -> list[range]:
@@ -96,3 +101,19 @@ def merged_spans(spans: Ints) -> list[range]:
     breaks = starts[1:] > stops[:-1]
     firsts, lasts = starts[np.append(True, breaks)], stops[np.append(breaks, True)]
     return list(map(range, firsts.tolist(), lasts.tolist()))
+
+
+def widened_areas(areas: Ints | None, grid: Grid, spans: Ints, rows: Ints, columns: Ints) -> Ints:
+    """Widen each slice's area, as `ReadsAreas` takes them, to hold what more patches read."""
+    width, height, depth = grid.shape
+    areas = np.full((depth, 4), (height, 0, width, 0)) if areas is None else areas.copy()
+    # Patches of the same slices are taken together, since there may be very many.
+    distinct, which = np.unique(spans[:, 0] * (depth + 1) + spans[:, 1], return_inverse=True)
+    firsts, stops = np.full((len(distinct), 2), (height, width)), np.zeros((len(distinct), 2), int)
+    np.minimum.at(firsts, which, np.column_stack([rows[:, 0], columns[:, 0]]))
+    np.maximum.at(stops, which, np.column_stack([rows[:, 1], columns[:, 1]]))
+    for span, first, stop in zip(distinct.tolist(), firsts, stops, strict=True):
+        own = areas[slice(*divmod(span, depth + 1))]
+        np.minimum(own[:, ::2], first, out=own[:, ::2])
+        np.maximum(own[:, 1::2], stop, out=own[:, 1::2])
+    return areas

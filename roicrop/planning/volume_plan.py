@@ -110,7 +110,7 @@ def _plan_rows(
     everywhere = np.ones(len(rows), bool)
     for image, sampling in zip(images, samplings, strict=True):
         header = image.volume.header
-        image.add_patches(sampling.spans[ok], sampling.rows[ok])
+        image.add_patches(sampling.spans[ok], sampling.rows[ok], sampling.columns[ok])
         image.reaches_outside |= bool((sampling.inside[ok] < 1).any())
 
         prefix = "" if image is images[0] else f"{image.label}: "

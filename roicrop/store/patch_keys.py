@@ -21,7 +21,11 @@ from roicrop.store.manifest_rows import ManifestRows
 
 
 def _digest(*parts: object) -> str:
-    return hashlib.blake2b(json.dumps(parts, sort_keys=True).encode(), digest_size=12).hexdigest()
+    return _digest_of_json(json.dumps(parts, sort_keys=True))
+
+
+def _digest_of_json(text: str) -> str:
+    return hashlib.blake2b(text.encode(), digest_size=12).hexdigest()
 
 
 def _box_numbers(plan: Plan, rows: Ints | slice) -> np.ndarray[Any, np.dtype[np.float64]]:
@@ -125,11 +129,13 @@ class PatchKeys:
                 sources = []
             if sources and self._plan.options.mask_is_self:
                 sources += self._plan.label_maps_in_memory(group)
-            stamps = [source.stamp() for source in sources]
+            stamps = [source.stamp_json() for source in sources]
             if sources and (numbering := numbering_stamp(self._plan, sources)):
-                stamps.append(numbering)
+                stamps.append(json.dumps(numbering, sort_keys=True))
+            start = json.dumps([self._options, group.source.name], sort_keys=True)[1:-1]
+            identities = [source.identity_json() for source in sources]
             self._digests[group] = (
-                _digest(self._options, group.source.name, stamps),
-                _digest([source.identity() for source in sources]),
+                _digest_of_json(f"[{start}, [{', '.join(stamps)}]]"),
+                _digest_of_json(f"[[{', '.join(identities)}]]"),
             )
         return self._digests[group]

@@ -3,16 +3,16 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from roicrop.cutting.loaded_image import reading
 from roicrop.planning.mask_names import mask_names
 from roicrop.planning.matching import Group
 from roicrop.planning.plan import Plan
-from roicrop.planning.volume_plan import plan_volume
+from roicrop.planning.volume_plan import VolumePlan, plan_volume
 from roicrop.runtime.chunks import chunks
 from roicrop.runtime.schedule import Unreadable, each
 from roicrop.runtime.threads import thread_pool
@@ -131,14 +131,19 @@ def _recheck(
     ]
     notes: dict[int, list[str]] = {}
     misread: list[int] = []
-    for result in each(to_check, partial(plan_volume, plan), jobs=plan.options.jobs):
+
+    def planned_with_revision(group: Group) -> tuple[VolumePlan, int]:
+        planned = plan_volume(plan, group)
+        with reading(planned.images[0]):
+            return planned, max(image.volume.header.full_revision() for image in planned.images)
+
+    for result in each(to_check, planned_with_revision, jobs=plan.options.jobs):
         if isinstance(result, Unreadable):
             # The files are unchanged, so unless the system withholds them, they are refused now.
             if not isinstance(result.error.__cause__, OSError):
                 misread += result.item.rows.tolist()
             continue
-        _, planned = result
-        revision = max(image.volume.header.revision for image in planned.images)
+        _, (planned, revision) = result
         misread += planned.faults
         for n, row in enumerate(planned.rows.tolist()):
             if found[row].revision < revision:

@@ -1,5 +1,6 @@
 """A volume that has been found and named, but not opened. It need not be a file."""
 
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
 from dataclasses import KW_ONLY, dataclass
@@ -64,6 +65,14 @@ class Source(ABC):
     def identity(self) -> list[object]:
         """Return JSON values that tell it from another volume with the same stamp."""
         return []
+
+    def stamp_json(self) -> str:
+        """Return `stamp` as JSON. A source may have a quicker way to the same text."""
+        return json.dumps(self.stamp(), sort_keys=True)
+
+    def identity_json(self) -> str:
+        """Likewise for `identity`."""
+        return json.dumps(self.identity(), sort_keys=True)
 
     @abstractmethod
     def size_bytes(self) -> int:

@@ -1,7 +1,8 @@
 """What every reader offers: a header now, and runs of slices later."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -62,6 +63,12 @@ class Header:
     unit: str | None = None
     # Which code reads it, with the reason if that is not our own, in words for people.
     reader: str = BUILT_IN
+    # Says whether the revision is at least 1, where that takes reading pixels.
+    revised_by_pixels: Callable[[], bool] | None = None
+
+    def full_revision(self) -> int:
+        """Return `revision`, with what only the pixels show. Only a resume should pay for this."""
+        return self.revision or int(bool(self.revised_by_pixels and self.revised_by_pixels()))
 
 
 class Volume(Protocol):
@@ -84,6 +91,19 @@ class MovedVolume:
 
     def read(self, spans: list[range], channels: range, *, verify: bool) -> list[Slab]:
         return self.stored.read(spans, channels, verify=verify)
+
+
+@runtime_checkable
+class ReadsAreas(Protocol):
+    """A volume that is quicker to read if it is told which part of each slice will be looked at."""
+
+    def within(self, areas: Ints) -> Volume:
+        """Return a volume whose slabs may hold any finite values outside `areas`.
+
+        Those are (depth, 4): the first row, the row after the last, and the same of the columns.
+        A slice whose area is empty is read whole.
+        """
+        ...
 
 
 def checked_grid(

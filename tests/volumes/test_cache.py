@@ -13,7 +13,7 @@ from numpy.testing import assert_array_equal
 import roicrop
 from roicrop.runtime.workers import Workers
 from roicrop.volumes.cache import Cache
-from roicrop.volumes.formats.dicom import folders, header_cache
+from roicrop.volumes.formats.dicom import header_cache
 from roicrop.volumes.formats.dicom.folders import Folders
 from roicrop.volumes.gzip import inflate, planes, seek_index
 from tests.helpers import (
@@ -216,7 +216,7 @@ def series(cut, tmp_path, cache):
 
 
 def test_dicom_headers_are_read_once(cut, series, cache, monkeypatch):
-    monkeypatch.setattr(folders, "_read_headers", lambda *_: pytest.fail("a header was read"))
+    monkeypatch.setattr(Folders, "_read_headers", lambda *_: pytest.fail("a header was read"))
     assert_array_equal(one(cut(series, slices(9, 12), cache=cache, **COPY)).array, expected(9, 12))
 
 
@@ -254,7 +254,7 @@ def test_real_dicom_headers_come_back_as_they_were_read(real_data, cache, monkey
     with Workers(1) as workers:
         fresh = {path: Folders(workers, Cache(cache)).files_by_series(path) for path in places}
     reads = []
-    monkeypatch.setattr(folders, "_read_headers", lambda paths, _: reads.append(paths) or [])
-    again = {path: Folders(None, Cache(cache)).files_by_series(path) for path in places}
+    monkeypatch.setattr(Folders, "_read_headers", lambda _, paths: reads.append(paths) or [])
+    again = {path: Folders(workers, Cache(cache)).files_by_series(path) for path in places}
     assert len(reads) < len(places) / 2  # the smallest folders have no entry
     assert all(files == fresh[path] for path, files in again.items() if files)

@@ -1,5 +1,6 @@
 """The volumes under VOLUMES: which one a row means, and opening it."""
 
+import logging
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -33,6 +34,8 @@ if TYPE_CHECKING:
 
 _WORD = re.compile(r"[^\W_]+")
 
+_log = logging.getLogger(__name__)
+
 
 class Catalog:
     """Finds volumes by name. Names are tried before headers, which are slow to read."""
@@ -49,16 +52,17 @@ class Catalog:
         bases: Sequence[Path] = (),
         cache: Cache | None = None,
         out: Path | None = None,
+        shared: Path | None = None,
     ) -> None:
         """`volumes` is a path or pattern to search, images in memory, or one or more sources.
 
         `series`, `modality`, `suv` and `stack` are those options. Rows' paths may start from
         `bases`, the box files' folders. What roicrop wrote to `out`, the run's output folder, is
-        never a volume.
+        never a volume. In `shared`, the shards of a run tell one another what they have found.
         """
         self.workers, self.cache, self.out = workers, cache, out
         self._tools = ReaderTools(workers, Buffers(), cache, suv)
-        self._stack = stack
+        self._stack, self._shared = stack, shared
         self._resolved: set[Source] = set()
         found, self._archives = (
             find_locations(volumes, out) if isinstance(volumes, str) else ([], [])
@@ -88,7 +92,7 @@ class Catalog:
     def _folders(self) -> "Folders":
         from roicrop.volumes.formats.dicom.folders import Folders
 
-        return Folders(self.workers, self.cache)
+        return Folders(self.workers, self.cache, self._shared)
 
     @cached_property
     def _choice(self) -> "SeriesChoice":
@@ -272,9 +276,11 @@ class Catalog:
 
     def open(self, source: Source) -> Volume:
         try:
-            return source.open(self._tools)
+            volume = source.open(self._tools)
         except OSError as error:
             raise VolumeError(f"{error.filename or source}: {reason(error)}.") from error
+        _log.debug("%s: the reader is %s", source, volume.header.reader)
+        return volume
 
     def rest(self) -> None:
         """Give back the memory and the processes that reading keeps at hand."""

@@ -6,6 +6,7 @@ import re
 from collections import deque
 from collections.abc import Iterator
 from itertools import compress
+from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,6 +20,8 @@ ID = "{id}"
 _ARCHIVE = re.compile(r"\.(zip|7z|rar|tar(\.\w+)?|tgz|tbz2?|txz|tzst)$", re.IGNORECASE)
 _UNPACK = "roicrop does not look into archives, so unpack any that hold scans"
 _ARCHIVES_NAMED = 10
+# A tree can hold millions of files that end so, which need no closer look at their names.
+_USUAL_SUFFIX = ".dcm"
 
 
 class Location(NamedTuple):
@@ -97,15 +100,19 @@ def find_locations(volumes: str, out: Path | None = None) -> tuple[list[Location
 
 
 def possible_dicom_files(folder: Path) -> list[Path]:
+    return [folder / name for name in possible_dicom_names(folder)]
+
+
+def possible_dicom_names(folder: Path) -> list[str]:
     return [
-        Path(item.path)
+        item.name
         for item in _listing(folder)
         if _may_be_image(item.name) and (item.is_file() or _is_broken_link(item))
     ]
 
 
 def _may_be_image(name: str) -> bool:
-    return name != "DICOMDIR" and may_be_dicom(name)
+    return name.endswith(_USUAL_SUFFIX) or (name != "DICOMDIR" and may_be_dicom(name))
 
 
 def _is_broken_link(item: os.DirEntry[str]) -> bool:
@@ -126,7 +133,7 @@ def _listing(folder: Path) -> list[os.DirEntry[str]]:
             f"{folder} cannot be listed: {reason(error)}.",
             "Make it readable, or give a folder or pattern that leaves it out.",
         ) from error
-    return sorted(found, key=lambda item: item.name)
+    return sorted(found, key=attrgetter("name"))
 
 
 def _loops(item: os.DirEntry[str]) -> bool:
@@ -165,7 +172,7 @@ def files_under(root: Path) -> Iterator[Path]:
 
 def _search(root: Path, pattern_id: str | None) -> Iterator[Location]:
     for folder, items in _folders(root):
-        for item in items:
+        for item in [item for item in items if not item.name.endswith(_USUAL_SUFFIX)]:
             is_volume = not may_be_dicom(item.name) and not is_data_file(item.name)
             if is_volume or _ARCHIVE.search(item.name):
                 yield Location(Path(item), root, pattern_id)

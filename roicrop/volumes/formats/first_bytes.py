@@ -29,10 +29,13 @@ def _start(path: Path) -> bytes:
 
 
 def looks_like_dicom(path: Path) -> bool:
-    start = _start(path)
+    return starts_as_dicom(_start(path))
+
+
+def starts_as_dicom(start: bytes) -> bool:
     # Old files have no preamble, and start with a low-numbered element of group 2 or 8.
     bare = start[:2] in (b"\2\0", b"\x08\0") and start[2:4] <= b"\x20\0" and start[3:4] == b"\0"
-    return start[_PREAMBLE:] == b"DICM" or (
+    return start[_PREAMBLE : _PREAMBLE + 4] == b"DICM" or (
         bare and (start[4:6] in (b"UL", b"CS", b"UI", b"OB") or start[5:8] == b"\0\0\0")
     )
 

@@ -1,222 +1,217 @@
-"""The headers of ordinary DICOM slices, without pydicom. Runs in a worker process.
+"""DICOM headers without pydicom, which takes ten times as long.
 
-Ordinary is one frame with a position, and well-formed ASCII in the tags that we read. Any other
-file is left to `pydicom_headers`. For a file that is taken here, the two must give the same answer.
-Nothing here imports NumPy, which would double the time that a worker takes to start.
+A file that is damaged, or is in a rare form, is left to `pydicom_headers` with the reason. For a
+file that is taken here, the two must give the same answer.
+Nothing here imports NumPy, which would double the time that a worker takes to start on it.
 """
 
-import math
-import os
-import re
-import struct
-from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from roicrop.volumes.formats.dicom import ge_rows, tags
-from roicrop.volumes.formats.dicom.elements import (
-    EXPLICIT,
-    IMPLICIT,
-    TRANSFER_SYNTAX,
-    Element,
-    Elements,
-    UnusualError,
-    items_of,
-    walk,
+from roicrop.errors import reason
+from roicrop.runtime.native import native
+from roicrop.volumes.formats.dicom import csa, ge_rows
+from roicrop.volumes.formats.dicom.builtin_values import (
+    INSTANCE,
+    INSTANCE_UID,
+    POSITION,
+    TAGS,
+    dataset_of,
+    value_of,
 )
-from roicrop.volumes.formats.dicom.file_records import ImageFile, RawPixels, SliceDifference, Stamp
-from roicrop.volumes.formats.dicom.file_slices import image_file, with_slices
-from roicrop.volumes.formats.dicom.tags import UIH_POSITIONS, has_odd_high_bit, is_tiled
-from roicrop.volumes.stamps import file_stamp
+from roicrop.volumes.formats.dicom.elements import UNDEFINED, Element, Elements, UnusualError, walk
+from roicrop.volumes.formats.dicom.file_planes import with_planes
+from roicrop.volumes.formats.dicom.file_records import FrameForm, ImageFile, Stamp, StoredFrames
+from roicrop.volumes.formats.dicom.file_slices import CLASSIC, image_file
+from roicrop.volumes.formats.dicom.fragments import frame_bounds
+from roicrop.volumes.formats.dicom.syntaxes import COMPRESSED
+from roicrop.volumes.formats.dicom.tags import (
+    NOT_SCANS,
+    UIH_POSITIONS,
+    Tags,
+    UnusableError,
+    has_odd_high_bit,
+    series_of,
+)
+from roicrop.volumes.formats.first_bytes import DICOM_SUFFIXES, starts_as_dicom
 
-_INSTANCE_UID, _INSTANCE, _POSITION = 0x0008_0018, 0x0020_0013, 0x0020_0032
-
-# Each tag's keyword and value representation. A file with a tag whose representation is ""
-# here is left to pydicom.
-TAGS = {
-    0x0002_0002: ("MediaStorageSOPClassUID", "UI"),
-    TRANSFER_SYNTAX: ("TransferSyntaxUID", "UI"),
-    0x0008_0005: ("SpecificCharacterSet", "CS"),
-    0x0008_0008: ("ImageType", "CS"),
-    0x0008_0016: ("SOPClassUID", "UI"),
-    _INSTANCE_UID: ("SOPInstanceUID", "UI"),
-    0x0008_0060: ("Modality", "CS"),
-    0x0008_103E: ("SeriesDescription", "LO"),
-    0x0008_9007: ("FrameType", "CS"),
-    0x0010_0020: ("PatientID", "LO"),
-    0x0018_0050: ("SliceThickness", "DS"),
-    0x0018_0081: ("EchoTime", "DS"),
-    0x0018_0086: ("EchoNumbers", "IS"),
-    0x0018_0088: ("SpacingBetweenSlices", "DS"),
-    0x0018_1060: ("TriggerTime", "DS"),
-    0x0018_1164: ("ImagerPixelSpacing", "DS"),
-    0x0018_9076: ("DiffusionGradientDirectionSequence", ""),
-    0x0018_9082: ("EffectiveEchoTime", "FD"),
-    0x0018_9087: ("DiffusionBValue", "FD"),
-    0x0018_9089: ("DiffusionGradientOrientation", "FD"),
-    0x0018_9117: ("MRDiffusionSequence", ""),
-    0x0020_000E: ("SeriesInstanceUID", "UI"),
-    0x0020_0011: ("SeriesNumber", "IS"),
-    0x0020_0012: ("AcquisitionNumber", "IS"),
-    _INSTANCE: ("InstanceNumber", "IS"),
-    _POSITION: ("ImagePositionPatient", "DS"),
-    0x0020_0037: ("ImageOrientationPatient", "DS"),
-    0x0020_0052: ("FrameOfReferenceUID", "UI"),
-    0x0020_0100: ("TemporalPositionIdentifier", "IS"),
-    0x0020_9128: ("TemporalPositionIndex", "UL"),
-    0x0020_9153: ("NominalCardiacTriggerDelayTime", "FD"),
-    0x0028_0002: ("SamplesPerPixel", "US"),
-    0x0028_0004: ("PhotometricInterpretation", "CS"),
-    0x0028_0008: ("NumberOfFrames", "IS"),
-    0x0028_0010: ("Rows", "US"),
-    0x0028_0011: ("Columns", "US"),
-    0x0028_0030: ("PixelSpacing", "DS"),
-    0x0028_0100: ("BitsAllocated", "US"),
-    0x0028_0101: ("BitsStored", "US"),
-    0x0028_0102: ("HighBit", "US"),
-    0x0028_0103: ("PixelRepresentation", "US"),
-    0x0028_0120: ("PixelPaddingValue", "US or SS"),
-    0x0028_1052: ("RescaleIntercept", "DS"),
-    0x0028_1053: ("RescaleSlope", "DS"),
-    0x0028_1054: ("RescaleType", "LO"),
-    0x0028_3000: ("ModalityLUTSequence", ""),
-    0x0040_9096: ("RealWorldValueMappingSequence", "SQ"),
-    0x0040_9224: ("RealWorldValueIntercept", "FD"),
-    0x0040_9225: ("RealWorldValueSlope", "FD"),
-    0x0054_1001: ("Units", "CS"),
-    0x0054_1006: ("SUVType", "CS"),
-    0x0054_1300: ("FrameReferenceTime", "DS"),
-    0x5200_9229: ("SharedFunctionalGroupsSequence", ""),
-    0x5200_9230: ("PerFrameFunctionalGroupsSequence", ""),
-}
-
-_WANTED = frozenset({*TAGS, ge_rows.SEQUENCE_NAME, ge_rows.REVERSED_VOLUMES, UIH_POSITIONS})
+_IMAGE_TYPE, _SOP_CLASS, _FRAMES = 0x0008_0008, 0x0008_0016, 0x0028_0008
+_WANTED = frozenset({*TAGS, *csa.CSA_TAGS, ge_rows.SEQUENCE_NAME, ge_rows.REVERSED_VOLUMES})
 _ABSENT = (b"", b"")
-
-_BINARY = {"US": struct.Struct("<H"), "UL": struct.Struct("<I"), "FD": struct.Struct("<d")}
-_NUMBERS = {"DS": float, "IS": int}
-_FORMS = {
-    "CS": re.compile(r"[ -~]*"),
-    "DS": re.compile(r" *[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})? *"),
-    "IS": re.compile(r" *[+-]?\d{1,9} *"),
-    "LO": re.compile(r"[ -}]*"),  # the byte of "~" means another sign in some character sets
-    "UI": re.compile(r"[\w.-]*"),  # anonymisers write such as ID_0a1b
-}
-_READ_SIZES = (1 << 13, 1 << 17, 1 << 21)
+_FIRST_READ, _BYTES_AT_ONCE, _LONGEST_HEADER = 1 << 13, 1 << 20, 1 << 28
+# The classes that lie beside scans and hold no image: structures, plans, reports, presentations.
+_NO_IMAGES = tuple(
+    b"1.2.840.10008.5.1.4.1.1." + end for end in (b"481.3", b"481.5", b"88.", b"11.")
+)
 
 
-def scan_files(folder: Path, paths: list[str]) -> list[SliceDifference | None]:
-    """Return each file's slice, or None if the file is not ordinary.
+class _Image(NamedTuple):
+    """A file as its header has it, and the size of its frames."""
 
-    `folder` is only there for a worker to name if it crashes.
-    """
-    return [_scan(path) for path in paths]
+    file: ImageFile
+    frames: int = 0
+    form: FrameForm | None = None  # None for a file that has a fault
 
 
-def _scan(path: str) -> SliceDifference | None:
+def scan_files(paths: list[str]) -> list[ImageFile | str | None]:
+    """Return for each file what it holds, or None if that is no scan, or why it needs pydicom."""
+    found: list[ImageFile | str | None] = []
+    count, size = 1, _FIRST_READ
+    while some := paths[len(found) : len(found) + count]:
+        longest = 0
+        for path, start in zip(some, _read_starts(some, size), strict=True):
+            file, header_bytes = (
+                _scan(path, *start) if start else ("it is empty, or cannot be read", 0)
+            )
+            found.append(file)
+            longest = max(longest, header_bytes)
+        # The next headers are probably as long as these.
+        size = min(longest + _FIRST_READ // 8, _BYTES_AT_ONCE) if longest else _FIRST_READ
+        count = min(4 * count, _BYTES_AT_ONCE // size)
+    return found
+
+
+def scan_in_folder(folder: Path, paths: list[str]) -> list[ImageFile | str | None]:
+    """For a worker, which names `folder` if it crashes."""
+    return scan_files(paths)
+
+
+def _read_starts(paths: list[str], count: int) -> list[tuple[Stamp, bytes] | None]:
+    """Return each file's stamp, from before it was read, and its first bytes."""
+    stamps = [status and status[:3] for status in native.file_statuses(paths)]
+    # What is empty is not opened: it may be a pipe.
+    some = [n for n, stamp in enumerate(stamps) if stamp and stamp[0]]
+    buffers = [bytearray(min(count, stamp[0])) for stamp in stamps if stamp and stamp[0]]
+    filled = native.read_into([paths[n] for n in some], [0] * len(some), buffers)
+    read = {n: bytes(data) for n, data, whole in zip(some, buffers, filled, strict=True) if whole}
+    return [(stamp, read[n]) if stamp and n in read else None for n, stamp in enumerate(stamps)]
+
+
+def _scan(path: str, stamp: Stamp, data: bytes) -> tuple[ImageFile | str | None, int]:
+    """Take the start of a file. Also return the length of its header."""
     try:
-        (syntax, found, offset, length), stamp = _elements(path)
-        if UIH_POSITIONS in found:
-            return None
-        reversed_volumes = ge_rows.reversed_volumes(
-            found.pop(ge_rows.SEQUENCE_NAME, _ABSENT)[1],
-            found.pop(ge_rows.REVERSED_VOLUMES, _ABSENT)[1],
-        )
-        x, y, z = _value("DS", found.pop(_POSITION))
-        instance = _value("IS", found.pop(_INSTANCE, _ABSENT))
-        instance_uid = _value("UI", found.pop(_INSTANCE_UID, _ABSENT)) or ""
-        like, unused_bits = _common_part(syntax, length, reversed_volumes, tuple(found.items()))
-        return SliceDifference(
-            like,
-            (x, y, z),
-            None if instance is None else int(instance),
-            instance_uid,
-            stamp,
-            None if unused_bits is None else RawPixels(offset, syntax == EXPLICIT, unused_bits),
-        )
-    except (
-        UnusualError,
-        tags.UnusableError,
-        OSError,
-        KeyError,
-        TypeError,
-        ValueError,
-        struct.error,
+        if not starts_as_dicom(data):
+            if Path(path).suffix.lower() in DICOM_SUFFIXES:
+                raise UnusualError("it does not start as DICOM does")
+            return None, 0
+        found: dict[int, Element] = {}
+        if not (elements := _walk(path, data, found)):
+            return None, 0
+        if not (image := _image(path, elements.syntax, found)):
+            return None, 0
+        stored = _stored_frames(path, image, elements, size=stamp[0])
+        return image.file._replace(stamp=stamp, stored=stored), elements.pixels_offset
+    except UnusualError as error:
+        return str(error), 0
+    except Exception as error:  # pydicom's reader says what is wrong with it
+        return f"its header is unusual: {reason(error)}", 0
+
+
+def _walk(path: str, data: bytes, found: dict[int, Element]) -> Elements | None:
+    """Read on until the pixels are reached. Return None for a class that has none."""
+    while True:
+        try:
+            return walk(data, _WANTED, found)
+        except IndexError:
+            if found.get(_SOP_CLASS, _ABSENT)[1].startswith(_NO_IMAGES):
+                return None
+            (start,) = _read_starts([path], min(8 * len(data), _LONGEST_HEADER))
+            if not start or len(start[1]) <= len(data):
+                raise UnusualError("it has no pixels") from None
+            data = start[1]
+
+
+def _image(path: str, syntax: str, found: dict[int, Element]) -> _Image | None:
+    reversed_volumes = ge_rows.reversed_volumes(
+        found.pop(ge_rows.SEQUENCE_NAME, _ABSENT)[1],
+        found.pop(ge_rows.REVERSED_VOLUMES, _ABSENT)[1],
+    )
+    siemens = {tag: found.pop(tag) for tag in csa.CSA_TAGS.intersection(found)}
+    is_mosaic = b"MOSAIC" in found.get(_IMAGE_TYPE, _ABSENT)[1]
+    one_frame = _FRAMES not in found or value_of(_FRAMES, found[_FRAMES]) == 1
+    if (
+        one_frame
+        and not is_mosaic
+        and (image := _like_others(path, syntax, reversed_volumes, found))
     ):
+        return image
+    dataset = dataset_of(found, b"")
+    if Tags(dataset).holds("ImageType", "MOSAIC") and _is_siemens_mosaic(dataset):
+        dataset[csa.LAYOUT] = csa.read_layout(siemens)
+    return _described(path, syntax, reversed_volumes, dataset)
+
+
+def _is_siemens_mosaic(dataset: dict[Any, Any]) -> bool:
+    return UIH_POSITIONS not in dataset and "PerFrameFunctionalGroupsSequence" not in dataset
+
+
+def _like_others(
+    path: str, syntax: str, reversed_volumes: int, found: dict[int, Element]
+) -> _Image | None:
+    """Read a classic slice, of which all but three tags are mostly those of the one before."""
+    common = found.copy()
+    position = value_of(POSITION, common.pop(POSITION, _ABSENT))
+    instance = value_of(INSTANCE, common.pop(INSTANCE, _ABSENT))
+    uid = value_of(INSTANCE_UID, common.pop(INSTANCE_UID, _ABSENT)) or ""
+    if not (type(position) is list and list(map(type, position)) == [float] * 3):
         return None
-
-
-def _elements(path: str) -> tuple[Elements, Stamp]:
-    data = b""
-    with open(path, "rb", buffering=0) as file:  # noqa: PTH123 (making a Path is as slow as the read)
-        stamp = file_stamp(os.fstat(file.fileno()))
-        for size in _READ_SIZES:
-            data += file.read(size)
-            try:
-                return walk(data, _WANTED), stamp
-            except struct.error:
-                continue
-    raise UnusualError
+    if isinstance(instance, float | list) or not isinstance(uid, str):
+        return None
+    like = _common_part(syntax, reversed_volumes, tuple(common.items()))
+    if not (like and like.file.kind == CLASSIC and like.file.slices):
+        return None
+    own = like.file.slices[0]._replace(path=path, position_mm=tuple(position), instance=instance)
+    file = like.file._replace(path=path, slices=(own,), instance_uid="".join(uid.split()))
+    return _Image(file, *like[1:])
 
 
 @lru_cache(64)
 def _common_part(
-    syntax: str, pixels_length: int, reversed_volumes: int, found: tuple[tuple[int, Element], ...]
-) -> tuple[ImageFile, int | None]:
-    """Return what a series' files mostly share, and the unused bits of a pixel if they are raw."""
-    dataset = _dataset(dict(found), syntax != IMPLICIT)
-    dataset["ImagePositionPatient"] = [0, 0, 0]
-    series = tags.series_of(dataset)
-    sop_class = dataset.get("SOPClassUID") or dataset.get("MediaStorageSOPClassUID") or ""
-    if series.modality in tags.NOT_SCANS or series.is_dose:
-        raise UnusualError
-    if is_tiled(dataset) or has_odd_high_bit(dataset):
-        raise UnusualError
-    if dataset.get("NumberOfFrames", 1) != 1 or dataset["SamplesPerPixel"] != 1:
-        raise UnusualError
-    if dataset["PhotometricInterpretation"] not in ("MONOCHROME1", "MONOCHROME2"):
-        raise UnusualError
-    like = image_file(Path(), dataset, series, sop_class, syntax)
-    like = replace(with_slices(like, dataset, ""), reversed_volumes=reversed_volumes)
-
-    bits, used_bits = dataset["BitsAllocated"], dataset["BitsStored"]
-    size = dataset["Rows"] * dataset["Columns"] * bits // 8
-    raw = syntax in (IMPLICIT, EXPLICIT) and pixels_length == size + size % 2
-    return like, bits - used_bits if raw and 0 < used_bits <= bits else None
+    syntax: str, reversed_volumes: int, found: tuple[tuple[int, Element], ...]
+) -> _Image | None:
+    dataset = dataset_of(dict(found), b"") | {"ImagePositionPatient": [0, 0, 0]}
+    return _described("", syntax, reversed_volumes, dataset)
 
 
-def _dataset(found: dict[int, Element], explicit: bool, nested: bool = False) -> dict[str, Any]:
-    dataset = {}
-    for tag, (stated, data) in found.items():
-        keyword, vr = TAGS[tag]
-        if vr == "SQ" and stated in (b"", b"SQ") and not nested:
-            items = items_of(data, explicit, TAGS)
-            dataset[keyword] = [_dataset(item, explicit, nested=True) for item in items]
-        elif vr == "US or SS" and stated in (b"", b"US", b"SS"):
-            dataset[keyword] = _value("US", (b"", data))  # `padding_of` gives it its sign
-        else:
-            dataset[keyword] = _value(vr, (stated, data))
-    return dataset
-
-
-def _value(vr: str, element: Element) -> Any:
-    """Return what pydicom would: one value, a list of several, or None."""
-    stated, data = element
-    if (vr not in _BINARY and vr not in _FORMS) or stated not in (b"", vr.encode()):
-        raise UnusualError
-    if not data:
+def _described(
+    path: str, syntax: str, reversed_volumes: int, dataset: dict[Any, Any]
+) -> _Image | None:
+    series = series_of(dataset)
+    if series.modality in NOT_SCANS:
         return None
-    if vr in _BINARY:
-        numbers = [number for (number,) in _BINARY[vr].iter_unpack(data)]
-        if len(numbers) > 1 and vr != "FD":
-            raise UnusualError
-        return numbers if len(numbers) > 1 else numbers[0]
-    parts: list[Any] = data.decode("ascii").rstrip("\0 " if vr == "UI" else " ").split("\\")
-    if not all(map(_FORMS[vr].fullmatch, parts)) or (vr in ("LO", "UI") and len(parts) > 1):
-        raise UnusualError
-    if vr in _NUMBERS:
-        parts = list(map(_NUMBERS[vr], parts))
-        if not all(map(math.isfinite, parts)):
-            raise UnusualError
-    return parts if len(parts) > 1 else parts[0]
+    sop_class = dataset.get("SOPClassUID") or dataset.get("MediaStorageSOPClassUID") or ""
+    file = image_file(path, dataset, series, sop_class, syntax)
+    try:
+        file = with_planes(file, dataset, "")._replace(reversed_volumes=reversed_volumes)
+    except UnusableError as error:
+        return _Image(file._replace(fault=str(error)))
+    if has_odd_high_bit(dataset):
+        raise UnusualError("its HighBit is not BitsStored - 1, so its pixels must be looked at")
+    sizes: list[Any] = [
+        dataset.get(key) for key in ("Rows", "Columns", "BitsAllocated", "BitsStored")
+    ]
+    if any(type(size) is not int for size in sizes) or not 0 < sizes[3] <= sizes[2]:
+        raise UnusualError("the size of its pixels is malformed")
+    if dataset.get("SamplesPerPixel") != 1:
+        raise UnusualError("it does not state one sample to a pixel")
+    if dataset.get("PhotometricInterpretation") not in ("MONOCHROME1", "MONOCHROME2"):
+        raise UnusualError("its PhotometricInterpretation is absent or malformed")
+    rows, columns, bits, bits_stored = sizes
+    signed, compression = dataset["PixelRepresentation"] == 1, COMPRESSED.get(syntax, "")
+    form = FrameForm(rows, columns, bits // 8, signed, bits_stored, compression)
+    return _Image(file, int(dataset.get("NumberOfFrames") or 1), form)
+
+
+def _stored_frames(path: str, image: _Image, elements: Elements, size: int) -> StoredFrames | None:
+    _, frames, form = image
+    _, offset, length = elements
+    if not form:
+        return None
+    if form.compression and length == UNDEFINED:
+        return StoredFrames(form, frame_bounds(path, offset, frames, size))
+    frame_bytes = form.rows * form.columns * form.pixel_bytes
+    end = offset + frames * frame_bytes
+    if form.compression or not end <= offset + length <= size:
+        raise UnusualError("its pixels are cut short, or are not of its transfer syntax")
+    return StoredFrames(form, tuple(range(offset, end + 1, frame_bytes)))

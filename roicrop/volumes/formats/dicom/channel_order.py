@@ -3,7 +3,7 @@
 import re
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable
-from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -35,7 +35,7 @@ def without_rounding(groups: list[list[Slice]]) -> list[list[Slice]]:
             echo_time_ms=echo_times[key.echo_time_ms],
             b_value=b_values.get(key.b_value, key.b_value),
         )
-        return image if usual == key else replace(image, channel_key=usual)
+        return image if usual == key else image._replace(channel_key=usual)
 
     return [list(map(rounded, group)) for group in groups]
 
@@ -76,7 +76,8 @@ def matched_across_positions(stack: list[list[Slice]]) -> list[list[Slice]]:
             return [_in_order_of(kinds, group, kind_of) for group in stack]
     raise VolumeError(
         f"{odd[0][0].path}: the diffusion gradient directions at its position differ from those "
-        f"at the position of {stack[0][0].path.name}, so no channel would hold one direction.",
+        f"at the position of {Path(stack[0][0].path).name}, so no channel would hold one "
+        "direction.",
         "Complete the series.",
     )
 

@@ -16,6 +16,8 @@ class Contents:
 
     def load(self, images: list[Slice]) -> None:
         new = [image for image in images if (image.path, image.frame) not in self._known]
+        if not new:
+            return
         frames = [(image.path, image.frame) for image in new]
         self._known.update(zip(frames, self._digests(new), strict=True))
 
@@ -53,8 +55,10 @@ def in_one_form(
     return singles if single_pixels >= frame_pixels else frames, single_keys != frame_keys
 
 
-def without_copies(groups: list[list[Slice]], contents: Contents) -> tuple[list[list[Slice]], bool]:
-    """Drop the copies, and say whether every position keeps repeats with equal pixels.
+def without_copies(
+    groups: list[list[Slice]], contents: Contents
+) -> tuple[list[list[Slice]], Callable[[], bool]]:
+    """Drop the copies, and return a test of whether every position keeps repeats with equal pixels.
 
     An equal image under the same InstanceNumber is a copy. Under another it is a repeat, unless
     its position then has more images than the others.
@@ -80,19 +84,23 @@ def without_copies(groups: list[list[Slice]], contents: Contents) -> tuple[list[
 
     numbered = distinct(groups, numbered=True)
     fewest = min(map(len, numbered))
-    if all(len(group) == fewest for group in numbered):
+
+    def has_equal_repeats() -> bool:
         # One position is tried first, which spares reading the whole of most series.
         middle = numbered[len(numbered) // 2]
         if len(distinct([middle], numbered=False)[0]) == fewest:
-            return numbered, False
-        return numbered, len(set(map(len, distinct(numbered, numbered=False)))) == 1
+            return False
+        return len(set(map(len, distinct(numbered, numbered=False)))) == 1
+
+    if all(len(group) == fewest for group in numbered):
+        return numbered, has_equal_repeats
 
     different = distinct(numbered, numbered=False)
     has_repeats = max(map(len, different)) < fewest
     if has_repeats and 2 * sum(len(group) == fewest for group in numbered) < len(numbered):
-        return numbered, False  # most positions have more, so a repeat lacks a file
+        return numbered, lambda: False  # most positions have more, so a repeat lacks a file
     pairs = zip(numbered, different, strict=True)
-    return [_trimmed(group, needed, fewest) for group, needed in pairs], has_repeats
+    return [_trimmed(group, needed, fewest) for group, needed in pairs], lambda: has_repeats
 
 
 def _trimmed(group: list[Slice], different: list[Slice], count: int) -> list[Slice]:

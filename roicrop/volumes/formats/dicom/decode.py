@@ -1,4 +1,4 @@
-"""The stored pixel values of DICOM frames.
+"""The stored pixel values of any DICOM file's frames, through pydicom and SimpleITK.
 
 Runs in a worker process, which alone imports pydicom.
 """
@@ -13,17 +13,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from roicrop.errors import VolumeError, reason
+from roicrop.volumes.formats.dicom.codecs import decode_area, is_too_short
+from roicrop.volumes.formats.dicom.file_records import Area, FrameForm
 from roicrop.volumes.formats.dicom.high_bit import bits_ending_at
-from roicrop.volumes.formats.dicom.jpeg2000 import decode_lossless
+from roicrop.volumes.formats.dicom.syntaxes import COMPRESSED
 from roicrop.volumes.formats.dicom.tags import Dataset, has_odd_high_bit
 from roicrop.volumes.formats.itk_worker import read_array
 
-# A header is wrong if it promises a frame of more bytes than this, and this many times its data.
-_SUSPECT_BYTES = 64 << 20
-_SUSPECT_RATIO = 500
-
-_JPEG2000_LOSSLESS = "1.2.840.10008.1.2.4.90"
-_JPEG_LS = ("1.2.840.10008.1.2.4.80", "1.2.840.10008.1.2.4.81")
 _PIXEL_MODULE = ("Rows", "Columns", "BitsAllocated", "BitsStored", "HighBit", "PixelRepresentation")
 
 
@@ -38,6 +34,15 @@ def decode_frames(path: Path, frames: list[int], at_high_bit: bool = False) -> l
         raise VolumeError(
             f"{path}: its pixels cannot be decoded: {reason(error)}.", "Copy or export it again."
         ) from error
+
+
+def decode_areas(path: str, areas: list[tuple[int, Area]], at_high_bit: bool) -> list[NDArray[Any]]:
+    """Return an area of each of these frames."""
+    decoded = decode_frames(Path(path), [frame for frame, _ in areas], at_high_bit)
+    return [
+        pixels[top:bottom, left:right]
+        for pixels, (_, (top, bottom, left, right)) in zip(decoded, areas, strict=True)
+    ]
 
 
 def digest_frames(path: Path, frames: list[int], at_high_bit: bool) -> list[bytes]:
@@ -113,38 +118,22 @@ def _frames(dataset: Dataset, frames: Iterable[int]) -> Iterator[NDArray[Any]]:
 
 
 def _decompress(dataset: Dataset, frame: int) -> NDArray[Any]:
-    data = _encoded(dataset, frame)
-    size = dataset.Rows * dataset.Columns * dataset.BitsAllocated // 8
-    if size > max(_SUSPECT_BYTES, _SUSPECT_RATIO * len(data)):
+    data, bits = _encoded(dataset, frame), dataset.BitsStored
+    form = FrameForm(
+        dataset.Rows,
+        dataset.Columns,
+        dataset.BitsAllocated // 8,
+        dataset.PixelRepresentation == 1,
+        bits,
+        COMPRESSED.get(dataset.file_meta.TransferSyntaxUID, ""),
+    )
+    if is_too_short(data, form):
         raise ValueError(f"{len(data):,} bytes cannot hold {dataset.Columns}x{dataset.Rows} pixels")
-    bits = dataset.BitsStored
-    if dataset.file_meta.TransferSyntaxUID in _JPEG_LS and _is_shallow_jpeg_ls(dataset, data):
-        return _decode_shallow_jpeg_ls(dataset, data)
-    lossless = dataset.file_meta.TransferSyntaxUID == _JPEG2000_LOSSLESS
-    if lossless and dataset.BitsAllocated == 16 and dataset.HighBit == bits - 1:
-        shape, signed = (dataset.Rows, dataset.Columns), dataset.PixelRepresentation == 1
-        if (array := decode_lossless(data, shape, bits, signed)) is not None:
-            return array
+    usual = 0 < bits <= 8 * form.pixel_bytes
+    if usual and (pixels := decode_area(data, form, form.whole)) is not None:
+        words = np.frombuffer(pixels, "<" + form.stored_type).reshape(form.whole.shape)
+        return bits_ending_at(words, bits - 1, bits)
     return decode_with_itk(dataset, data)
-
-
-def _is_shallow_jpeg_ls(dataset: Dataset, data: bytes) -> bool:
-    """SimpleITK cannot decode fewer than 8 bits, nor 8 bits into wider pixels."""
-    _, marker, header = data.partition(b"\xff\xf7")
-    if not marker:
-        raise ValueError("the data is not valid JPEG-LS")
-    depth = header[2]  # after the two bytes of the frame header's length
-    return bool(min(depth, dataset.BitsStored) < 8 or depth == 8 < dataset.BitsAllocated)
-
-
-def _decode_shallow_jpeg_ls(dataset: Dataset, data: bytes) -> NDArray[Any]:
-    import jpeg_ls
-
-    pixels, stream = jpeg_ls.decode_buffer(data)
-    words = np.frombuffer(pixels, "u1" if stream["bits_per_sample"] <= 8 else "<u2")
-    words = words.reshape(stream["height"], stream["width"]).astype(_stored_type(dataset))
-    bits = min(dataset.BitsStored, stream["bits_per_sample"])
-    return bits_ending_at(words, bits - 1, bits)
 
 
 def decode_with_itk(dataset: Dataset, data: bytes) -> NDArray[Any]:

@@ -1,5 +1,7 @@
 """A DICOM folder or file as a source, and choosing among the series that it holds."""
 
+import json
+import os
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -7,7 +9,8 @@ from typing import NamedTuple
 from roicrop.errors import VolumeError
 from roicrop.volumes.discovery.search import possible_dicom_files
 from roicrop.volumes.formats.dicom.file_records import Series
-from roicrop.volumes.formats.dicom.folders import Folders, FoundSeries
+from roicrop.volumes.formats.dicom.folders import Folders
+from roicrop.volumes.formats.dicom.found_series import FoundSeries
 from roicrop.volumes.formats.dicom.series import open_series
 from roicrop.volumes.formats.dicom.series_choice import SeriesChoice
 from roicrop.volumes.formats.file_source import FileSource
@@ -67,6 +70,22 @@ class DicomSource(FileSource):
     def _series_key(self) -> object:
         return self.series and self.series.key
 
+    def stamp_json(self) -> str:
+        """Each series of a folder goes by all the folder's files, which are looked at once."""
+        if not self._in_folders():
+            return super().stamp_json()
+        stamps = [self.folders.stamp_of(path).stamp for path in self.paths]
+        return f"[{', '.join(filter(None, [json.dumps(self._series_key()), *stamps]))}]"
+
+    def identity_json(self) -> str:
+        if not self._in_folders():
+            return super().identity_json()
+        identities = [self.folders.stamp_of(path).identity for path in self.paths]
+        return f"[{', '.join(filter(None, identities))}]"
+
+    def _in_folders(self) -> bool:
+        return all(path.is_dir() for path in self.paths)
+
     def _files_at(self, path: Path) -> list[Path]:
         return possible_dicom_files(path) if path.is_dir() else super()._files_at(path)
 
@@ -75,8 +94,8 @@ class DicomSource(FileSource):
         try:
             if not self.path.is_dir():
                 return super().size_bytes()
-            files = sorted(self.path.iterdir())
-            return len(files) * files[len(files) // 2].stat().st_size
+            names = sorted(os.listdir(self.path))  # noqa: PTH208 (a Path for each is slow)
+            return len(names) * (self.path / names[len(names) // 2]).stat().st_size
         except (OSError, IndexError):
             return 0
 

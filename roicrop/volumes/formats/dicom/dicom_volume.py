@@ -1,29 +1,26 @@
 """Reading the pixels of a series whose slices are in order."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from roicrop.errors import VolumeError
+from roicrop.geometry.arrays import Ints
 from roicrop.kernels.batch import Slab
+from roicrop.runtime.native import native
 from roicrop.runtime.workers import Workers
 from roicrop.volumes.buffers import Buffers
-from roicrop.volumes.formats.dicom.decode import decode_frames
-from roicrop.volumes.formats.dicom.file_records import Slice, Stamp
-from roicrop.volumes.formats.dicom.raw_pixels import read_raw
-from roicrop.volumes.stamps import file_stamp
+from roicrop.volumes.formats.dicom.file_records import Area, ImageFile, Slice
+from roicrop.volumes.formats.dicom.frame_reader import Piece, is_raw, read_pieces, read_rows_into
 from roicrop.volumes.volume import Header, make_slab
 
-_FILES_AT_ONCE = 4
-
-_Result = TypeVar("_Result")
-# Takes a file, some of its frames and `at_high_bit`, and gives a result for each frame.
-_OfFrames = Callable[[Path, list[int], bool], list[_Result]]
+# A slice, the area of it that is wanted, and the plane that it goes to.
+_Wanted = tuple[Slice, Area, NDArray[Any]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,77 +29,94 @@ class DicomVolume:
 
     header: Header
     stack: list[list[Slice]]
-    stamps: dict[Path, Stamp]
+    files: dict[str, ImageFile]
+    # Where the rescale differs from slice to slice, the kernels get real values.
+    rescaled: bool
     at_high_bit: bool
     upside_down: set[Slice]  # those whose rows are stored in reverse
     workers: Workers
     buffers: Buffers
+    areas: Ints | None = None
+
+    def within(self, areas: Ints) -> Self:
+        """See `ReadsAreas`."""
+        width, height, _ = self.header.grid.shape
+        unstated = areas[:, :1] >= areas[:, 1:2]
+        areas = np.where(unstated, (0, height, 0, width), areas)
+        return self if self.upside_down else replace(self, areas=areas)
 
     def read(self, spans: list[range], channels: range, *, verify: bool) -> list[Slab]:
         grid = self.header.grid
+        width, height, depth = grid.shape
+        shapes = [(len(channels), len(span), height, width) for span in spans]
+        arrays = self.buffers.take(shapes, self.header.stored_type)
+        areas = [[0, height, 0, width]] * depth if self.areas is None else self.areas.tolist()
+        wanted: list[_Wanted] = []
+        for span, array in zip(spans, arrays, strict=True):
+            if self.areas is not None and array.dtype.kind == "f":
+                array.fill(0)  # a kernel may give a voxel no weight, which a NaN would outlast
+            for channel, planes in zip(channels, array, strict=True):
+                wanted += [
+                    (self.stack[position][channel], Area._make(areas[position]), plane)
+                    for position, plane in zip(span, planes, strict=True)
+                ]
+        self._copy_in(wanted if self.rescaled else self._read_in_place(wanted))
+        self._check_unchanged({image.path for image, _, _ in wanted})
+        for image, _, plane in wanted if self.upside_down else ():
+            if image in self.upside_down:
+                plane[:] = plane[::-1]
         first = self.stack[0][0]
-        # Where the rescale differs from slice to slice, the kernels get real values.
-        rescaled = not one_scale(self.stack)
-        dtype = np.dtype(np.float32) if rescaled else self.header.stored_type
-        arrays = self.buffers.take(
-            [(len(channels), len(span), *grid.shape[1::-1]) for span in spans], dtype
-        )
-        places = {
-            self.stack[position][channel]: array[channel - channels.start, position - span.start]
-            for span, array in zip(spans, arrays, strict=True)
-            for position in span
-            for channel in channels
-        }
-
-        def put(image: Slice, stored: NDArray[Any]) -> None:
-            places[image][:] = stored * image.slope + image.intercept if rescaled else stored
-
-        left_over = []
-        for image, place in places.items():
-            stored = np.empty(place.shape, image.stored_type) if rescaled else place
-            if not read_raw(image, stored):
-                left_over.append(image)
-            elif rescaled:
-                put(image, stored)
-        for image, frame in from_frames(self.workers, decode_frames, left_over, self.at_high_bit):
-            top, left = image.top_left
-            put(image, frame[top : top + image.plane.height, left : left + image.plane.width])
-        self._check_unchanged({image.path for image in places})
-        for image in self.upside_down & places.keys():
-            places[image][:] = places[image][::-1]
-        scale = (1, 0) if rescaled else (first.slope, first.intercept)
+        scale = (1, 0) if self.rescaled else (first.slope, first.intercept)
         return [make_slab(a, span, grid, *scale) for a, span in zip(arrays, spans, strict=True)]
 
-    def _check_unchanged(self, paths: set[Path]) -> None:
+    def _read_in_place(self, wanted: list[_Wanted]) -> list[_Wanted]:
+        """Read the slices whose rows are whole rows of a raw frame. Return the others."""
+        direct, pieces, rows, others = [], [], [], []
+        for one in wanted:
+            image, area, plane = one
+            file = self.files[image.path]
+            if is_raw(file) and not is_tile(file, image):
+                direct.append(one)
+                pieces.append(Piece(file, image.frame, area))
+                rows.append(plane[area.top : area.bottom])
+            else:
+                others.append(one)
+        filled = read_rows_into(pieces, rows)
+        return others + [one for one, whole in zip(direct, filled, strict=True) if not whole]
+
+    def _copy_in(self, wanted: list[_Wanted]) -> None:
+        """Read each frame once, as far as its slices need it."""
+        by_frame = defaultdict(list)
+        for image, area, plane in wanted:
+            place = plane[area.top : area.bottom, area.left : area.right]
+            by_frame[image.path, image.frame].append((image, area.moved(*image.top_left), place))
+        frames = list(by_frame.values())
+        pieces = [
+            Piece(self.files[path], frame, Area.around([area for _, area, _ in tiles]))
+            for (path, frame), tiles in by_frame.items()
+        ]
+        for n, values in read_pieces(self.workers, pieces, self.at_high_bit):
+            for image, area, place in frames[n]:
+                top, bottom, left, right = area.moved(-pieces[n].area.top, -pieces[n].area.left)
+                stored = values[top:bottom, left:right]
+                place[:] = stored * image.slope + image.intercept if self.rescaled else stored
+
+    def _check_unchanged(self, paths: Iterable[str]) -> None:
         """Asked after the pixels are read, so that a change at any time before is seen."""
-        for path in paths:
-            try:
-                unchanged = file_stamp(path.stat()) == self.stamps[path]
-            except OSError:
-                unchanged = False
-            if not unchanged:
+        paths = list(paths)
+        for path, status in zip(paths, native.file_statuses(paths), strict=True):
+            if not status or status[:3] != self.files[path].stamp:
                 raise changed_meanwhile(path)
 
 
-def changed_meanwhile(path: Path) -> VolumeError:
+def is_tile(file: ImageFile, image: Slice) -> bool:
+    assert file.stored
+    return (image.plane.height, image.plane.width) != file.stored.form.whole.shape
+
+
+def changed_meanwhile(path: Path | str) -> VolumeError:
     return VolumeError(f"{path} changed while it was being read.", "Run again once it is written.")
 
 
 def one_scale(stack: list[list[Slice]]) -> bool:
     return len({(s.stored_type, s.slope, s.intercept) for group in stack for s in group}) == 1
-
-
-def from_frames(
-    workers: Workers, function: _OfFrames[_Result], slices: list[Slice], at_high_bit: bool
-) -> Iterator[tuple[Slice, _Result]]:
-    """Pair each slice with what `function` gives for its frame. It is called once for each file."""
-    wanted: dict[Path, dict[int, list[Slice]]] = defaultdict(lambda: defaultdict(list))
-    for image in slices:
-        wanted[image.path][image.frame].append(image)
-    calls = [(path, list(frames), at_high_bit) for path, frames in wanted.items()]
-    chunk = _FILES_AT_ONCE if len(calls) == len(slices) else 1
-    answers = workers.map(function, calls, chunk=chunk)
-    for frames, results in zip(wanted.values(), answers, strict=True):
-        for images, result in zip(frames.values(), results, strict=True):
-            for image in images:
-                yield image, result

@@ -1,8 +1,10 @@
-"""What the workers report of each DICOM file. These hold no pydicom object."""
+"""What the workers report of each DICOM file. These hold no pydicom object.
 
-from dataclasses import dataclass, replace
+There is one record for every slice of a run, so they are tuples and their paths are text: both are
+several times as quick to make, send and hash as data classes and `Path`.
+"""
+
 from enum import IntEnum, auto
-from pathlib import Path
 from typing import NamedTuple
 
 Vector = tuple[float, float, float]
@@ -12,8 +14,7 @@ Stamp = tuple[int, ...]
 DOSE_MODALITY, PET_MODALITY = "RTDOSE", "PT"
 
 
-@dataclass(frozen=True, slots=True)
-class Series:
+class Series(NamedTuple):
     """What tells one series from another. The UID is empty in some anonymised files."""
 
     uid: str = ""
@@ -38,8 +39,7 @@ class Series:
         return f"series {number} {self.description!r}"
 
 
-@dataclass(frozen=True, slots=True)
-class SliceGrid:
+class SliceGrid(NamedTuple):
     """A slice's grid. `row` is the direction along a row, in which the column number grows."""
 
     width: int
@@ -50,12 +50,53 @@ class SliceGrid:
     spacing_mm: tuple[float, float]  # from column to column, and from row to row
 
 
-class RawPixels(NamedTuple):
-    """Uncompressed little-endian pixels, whose element starts `offset` bytes into the file."""
+class Area(NamedTuple):
+    """A rectangle of pixels. `bottom` and `right` are the first row and column after it."""
 
-    offset: int
-    explicit_vr: bool
-    unused_bits: int
+    top: int
+    bottom: int
+    left: int
+    right: int
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.bottom - self.top, self.right - self.left
+
+    def moved(self, down: int, across: int) -> "Area":
+        return Area(self.top + down, self.bottom + down, self.left + across, self.right + across)
+
+    @staticmethod
+    def around(areas: "list[Area]") -> "Area":
+        tops, bottoms, lefts, rights = zip(*areas, strict=True)
+        return Area(min(tops), max(bottoms), min(lefts), max(rights))
+
+
+class FrameForm(NamedTuple):
+    """What a header says of each of its file's frames."""
+
+    rows: int
+    columns: int
+    pixel_bytes: int
+    signed: bool
+    bits_stored: int
+    compression: str  # a name from `syntaxes`, or "" for none
+
+    @property
+    def stored_type(self) -> str:
+        return f"{'i' if self.signed else 'u'}{self.pixel_bytes}"
+
+    @property
+    def whole(self) -> Area:
+        return Area(0, self.rows, 0, self.columns)
+
+
+class StoredFrames(NamedTuple):
+    """Where a file's little-endian frames lie, so that they can be read without its header."""
+
+    form: FrameForm
+    # The byte at which each frame starts, and then the one at which the last has ended.
+    # A compressed frame starts with the item tag of its first fragment.
+    bounds: tuple[int, ...]
 
 
 class ChannelKey(NamedTuple):
@@ -80,11 +121,10 @@ class BitsFound(IntEnum):
     EITHER = auto()
 
 
-@dataclass(frozen=True, slots=True)
-class Slice:
+class Slice(NamedTuple):
     """One image plane: a file, a frame of one, or a tile of a mosaic."""
 
-    path: Path
+    path: str
     frame: int
     top_left: tuple[int, int]  # the row and column of its first pixel in the frame
     plane: SliceGrid
@@ -98,15 +138,12 @@ class Slice:
     channel_key: ChannelKey
     gradient: Vector | None  # the direction of diffusion
     instance: int | None
-    # Where the pixels can be read without pydicom.
-    raw: RawPixels | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class ImageFile:
+class ImageFile(NamedTuple):
     """A DICOM file that holds, or should hold, an image."""
 
-    path: Path
+    path: str
     series: Series
     kind: str = "DICOM"
     slices: tuple[Slice, ...] = ()
@@ -124,23 +161,9 @@ class ImageFile:
     bits_found: BitsFound = BitsFound.USUAL
     reversed_volumes: int = 0  # see `ge_rows`
     unit: str = ""  # of its real values
+    stored: StoredFrames | None = None  # None where only pydicom can find the pixels
+    why_pydicom: str = ""  # what the built-in reader declined it for, if it did
 
 
-class SliceDifference(NamedTuple):
-    """A file of one slice, as it differs from `like`. Workers send these, as they are small."""
-
-    like: ImageFile
-    position_mm: Vector
-    instance: int | None
-    instance_uid: str
-    stamp: Stamp
-    raw: RawPixels | None
-
-    def at(self, path: Path) -> ImageFile:
-        (image,) = self.like.slices
-        own = replace(
-            image, path=path, position_mm=self.position_mm, instance=self.instance, raw=self.raw
-        )
-        return replace(
-            self.like, path=path, slices=(own,), instance_uid=self.instance_uid, stamp=self.stamp
-        )
+def folder_of(path: str) -> str:
+    return path.rpartition("/")[0]

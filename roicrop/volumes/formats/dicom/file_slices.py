@@ -1,8 +1,7 @@
 """What one file's tags say of its slices: where they lie, and which channel each one is."""
 
 import math
-from dataclasses import replace
-from pathlib import Path
+from functools import lru_cache
 
 from roicrop.volumes.formats.dicom.file_records import (
     ChannelKey,
@@ -13,21 +12,27 @@ from roicrop.volumes.formats.dicom.file_records import (
     Vector,
 )
 from roicrop.volumes.formats.dicom.pixel_values import padding_of, scale_of
-from roicrop.volumes.formats.dicom.tags import Dataset, Tags, UnusableError, as_vector
+from roicrop.volumes.formats.dicom.tags import (
+    Dataset,
+    Tags,
+    UnusableError,
+    as_vector,
+    tags_of_frames,
+)
 from roicrop.volumes.formats.dicom.units import unit_of
 
 NO_SPACING = "the image states no pixel spacing; 1 mm was used"
 DETECTOR_SPACING = "the pixel spacing is the detector's, so sizes in mm are magnified"
 MONOCHROME1 = "the image is MONOCHROME1 (high values are dark), and was not inverted"
 
-ENHANCED = "DICOM, enhanced"
+CLASSIC, ENHANCED = "DICOM", "DICOM, enhanced"
 
 _SECONDARY_CAPTURE = "1.2.840.10008.5.1.4.1.1.7"
 _COSINE_TOLERANCE = 0.01
 
 
 def image_file(
-    path: Path, dataset: Dataset, series: Series, sop_class: str, syntax: str
+    path: str, dataset: Dataset, series: Series, sop_class: str, syntax: str
 ) -> ImageFile:
     """Return the file without its slices."""
     tags = Tags(dataset)
@@ -59,13 +64,10 @@ def with_slices(
     stored_type = pixel_kind or _integer_type(dataset)
 
     warnings = {MONOCHROME1} if photometric == "MONOCHROME1" else set()
-    slices = [
-        _slice(image, Tags(dataset, frame if enhanced else None), frame, stored_type, warnings)
-        for frame in range(frames)
-    ]
-    kind = ENHANCED if enhanced else "DICOM" if image.placed else "DICOM, one image"
-    return replace(
-        image,
+    each = tags_of_frames(dataset, frames) if enhanced else [Tags(dataset)]
+    slices = [_slice(image, tags, frame, stored_type, warnings) for frame, tags in enumerate(each)]
+    kind = ENHANCED if enhanced else CLASSIC if image.placed else "DICOM, one image"
+    return image._replace(
         kind=kind,
         slices=tuple(slices),
         warnings=tuple(sorted(warnings)),
@@ -110,7 +112,7 @@ def _slice(image: ImageFile, tags: Tags, frame: int, stored: str, warnings: set[
         path=image.path,
         frame=frame,
         top_left=(0, 0),
-        plane=SliceGrid(width, height, *_directions(cosines), spacing_mm=(spacing[1], spacing[0])),
+        plane=SliceGrid(width, height, *_directions(*cosines), spacing_mm=(spacing[1], spacing[0])),
         position_mm=as_vector(position),
         thickness_mm=abs(tags.number("SpacingBetweenSlices") or tags.number("SliceThickness") or 1),
         stored_type=stored,
@@ -152,12 +154,13 @@ def _gradient(tags: Tags) -> Vector | None:
     return as_vector(direction) if direction and any(direction) else None
 
 
-def _directions(cosines: list[float]) -> tuple[Vector, Vector, Vector]:
+@lru_cache(64)
+def _directions(*cosines: float) -> tuple[Vector, Vector, Vector]:
     a, b, c, d, e, f = cosines
     axes = [(a, b, c), (d, e, f), (b * f - c * e, c * d - a * f, a * e - b * d)]
     lengths = [math.hypot(*axis) for axis in axes]
     if max(abs(length - 1) for length in lengths) > _COSINE_TOLERANCE:
-        raise UnusableError(f"its orientation, {cosines}, is not two perpendicular directions")
+        raise UnusableError(f"its orientation, {[*cosines]}, is not two perpendicular directions")
     row, column, normal = (
         as_vector(part / length for part in axis)
         for axis, length in zip(axes, lengths, strict=True)

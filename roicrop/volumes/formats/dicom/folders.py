@@ -1,124 +1,146 @@
-"""Sorting the files of a DICOM folder into series."""
+"""Reading the headers of DICOM folders, each as seldom as memory allows."""
 
+import json
+import random
+import threading
 from collections import defaultdict
-from dataclasses import dataclass
+from contextlib import suppress
 from functools import lru_cache, partial
 from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
+from roicrop.errors import VolumeError
+from roicrop.runtime.native import native
+from roicrop.runtime.threads import thread_pool
 from roicrop.runtime.workers import Workers
 from roicrop.volumes.cache import Cache
-from roicrop.volumes.discovery.search import possible_dicom_files
-from roicrop.volumes.formats.dicom.builtin_headers import scan_files
+from roicrop.volumes.discovery.search import possible_dicom_names
+from roicrop.volumes.formats.dicom.builtin_headers import scan_files, scan_in_folder
 from roicrop.volumes.formats.dicom.dicom_volume import changed_meanwhile
 from roicrop.volumes.formats.dicom.file_records import ImageFile, Series
-from roicrop.volumes.formats.dicom.frame_stacks import is_frame_stack, several_volumes
-from roicrop.volumes.formats.dicom.header_cache import cached_headers
-from roicrop.volumes.formats.dicom.pydicom_headers import parse_file
+from roicrop.volumes.formats.dicom.found_series import (
+    FoundSeries,
+    by_series,
+    found_series,
+    stamps_hash,
+)
 
-_SCANNED_AT_ONCE = 64
+_SCANNED_AT_ONCE = 128
 _PARSED_AT_ONCE = 32
 _FOLDERS_KEPT = 4
+# Workers take about as long to start as this many headers take to read. They pay only after that,
+# and only where there are cores to spare beside the one that receives their answers.
+_FILES_BEFORE_WORKERS = 4000
+_FEWEST_WORKERS = 3
 
 
-@dataclass(frozen=True)
-class FoundSeries:
-    """One series in a folder or file.
+class FolderStamp(NamedTuple):
+    """`Source.stamp` and `Source.identity` of a folder's files, as the items of JSON lists."""
 
-    `loose` lists its files if each stands alone, as radiographs and the doses of beams do.
-    """
-
-    series: Series
-    files: int
-    screenshot: bool
-    loose: tuple[Path, ...]
-    # One string takes half the memory of many, and these are kept for every file of the tree.
-    joined_uids: str
-    stamps_hash: int
-    frame_stacks: bool  # whether its files are whole volumes, as most doses and SPECT are
-
-    @property
-    def instance_uids(self) -> list[str]:
-        """Each file's SOPInstanceUID, in the order of `loose`."""
-        return self.joined_uids.split("\n")
+    stamp: str
+    identity: str
 
 
 class Folders:
-    """Reads the headers of folders, and remembers which series each one holds."""
+    """Reads the headers of folders, and remembers which series each one holds.
 
-    def __init__(self, workers: Workers, cache: Cache | None) -> None:
-        self._workers, self._cache = workers, cache
+    Threads may share it. `shared` is where the shards of a run leave notes for one another.
+    """
+
+    def __init__(self, workers: Workers, cache: Cache | None, shared: Path | None = None) -> None:
+        self._workers, self._cache, self._shared = workers, cache, shared
         self._series: dict[Path, list[FoundSeries]] = {}
-        # Only a few folders' slices are kept, so memory does not grow with the tree.
-        self.files_by_series = lru_cache(_FOLDERS_KEPT)(self._read)
+        self._locks: dict[Path, threading.Lock] = defaultdict(threading.Lock)
+        self._files_read = 0
+        # Only a few folders' files are kept, so memory does not grow with the tree.
+        self._kept = lru_cache(_FOLDERS_KEPT)(self._read)
+        self.stamp_of = lru_cache(_FOLDERS_KEPT)(_stamp_of)
+
+    def files_by_series(self, path: Path) -> dict[object, list[ImageFile]]:
+        with self._locks[path]:  # the series of one folder are opened at the same time
+            return self._kept(path)
 
     def series_in(self, path: Path) -> list[FoundSeries]:
         if path not in self._series:
-            self._series[path] = [
-                FoundSeries(
-                    files[0].series,
-                    len(files),
-                    screenshot=all(file.screenshot and not file.placed for file in files),
-                    loose=tuple(f.path for f in files) if _stand_alone(files) else (),
-                    joined_uids="\n".join(file.instance_uid for file in files),
-                    stamps_hash=_stamps_hash(files),
-                    frame_stacks=any(map(is_frame_stack, files)),
-                )
-                for files in self.files_by_series(path)
-            ]
+            self._series[path] = self._summarise(path)
         return self._series[path]
+
+    def survey(self, paths: list[Path]) -> None:
+        """Find the series of many folders at once. `series_in` then has them, or their errors."""
+        if len(left := [path for path in paths if path not in self._series]) < 2:
+            return
+        if self._shared:  # so that shards which start together read different folders
+            random.Random().shuffle(left)
+        with thread_pool(self._workers.count) as pool:
+            list(pool.map(self._survey_one, left))
+            pool.shutdown()
+
+    def _survey_one(self, path: Path) -> None:
+        with suppress(VolumeError):
+            if self._shared and path.is_dir():
+                from roicrop.volumes.formats.dicom.shared_series import shared_series
+
+                read = partial(self._summarise, path)
+                self._series[path] = shared_series(self._shared, path, _paths_in(path), read)
+            self.series_in(path)
+
+    def _summarise(self, path: Path) -> list[FoundSeries]:
+        return list(map(found_series, self.files_by_series(path).values()))
 
     def files_of(self, path: Path, series: Series) -> list[ImageFile]:
         """The headers may be read a second time, and must then be those of the first."""
-        before = [f.stamps_hash for f in self.series_in(path) if f.series.key == series.key]
-        now = [same for same in self.files_by_series(path) if same[0].series.key == series.key]
-        if not now or before != list(map(_stamps_hash, now)):
+        key = series.key
+        before = [found.stamps_hash for found in self.series_in(path) if found.series.key == key]
+        now = self.files_by_series(path).get(key)
+        if not now or before != [stamps_hash(now)]:
             raise changed_meanwhile(path)
-        return now[0]
+        return now
 
-    def _read(self, path: Path) -> list[list[ImageFile]]:
-        paths = possible_dicom_files(path) if path.is_dir() else [path]
-        read = partial(_read_headers, paths, self._workers)
-        files = cached_headers(self._cache, path, paths, read) if self._cache else read()
-        by_series = defaultdict(list)
-        for file in files:
-            if not file.damaged:
-                by_series[file.series.key].append(file)
-        # A damaged file may be a slice of any series whose UID starts as its own does.
-        # Leaving it out would leave a hole in silence.
-        stacks = [
-            whole[0].series
-            for whole in by_series.values()
-            if any(file.placed and not is_frame_stack(file) for file in whole)
-        ]
-        for file in files:
-            if file.damaged:
-                owners = [series.key for series in stacks if _may_hold(series, file)]
-                for key in owners or [file.series.key]:
-                    by_series[key].append(file)
-        return sorted(by_series.values(), key=lambda same: same[0].series.number or 0)
+    def _read(self, path: Path) -> dict[object, list[ImageFile]]:
+        paths = _paths_in(path) if path.is_dir() else [str(path)]
+        if not self._cache:
+            return by_series(self._read_headers(paths))
+        from roicrop.volumes.formats.dicom.header_cache import cached_headers
 
+        return by_series(
+            cached_headers(self._cache, path, paths, partial(self._read_headers, paths))
+        )
 
-def _may_hold(series: Series, damaged: ImageFile) -> bool:
-    return series.uid.startswith(damaged.series.uid) and (
-        series.is_dose or not damaged.series.is_dose
-    )
+    def _read_headers(self, paths: list[str]) -> list[ImageFile]:
+        self._files_read += len(paths)
+        if self._files_read > _FILES_BEFORE_WORKERS and self._workers.count >= _FEWEST_WORKERS:
+            starts = range(0, len(paths), _SCANNED_AT_ONCE)
+            calls = [(Path(paths[n]).parent, paths[n : n + _SCANNED_AT_ONCE]) for n in starts]
+            found = list(chain.from_iterable(self._workers.map(scan_in_folder, calls)))
+        else:
+            found = scan_files(paths)
+        if declined := {n: cause for n, cause in enumerate(found) if isinstance(cause, str)}:
+            from roicrop.volumes.formats.dicom.pydicom_headers import parse_file
 
-
-def _stand_alone(files: list[ImageFile]) -> bool:
-    return not any(file.placed for file in files) or several_volumes(files)
+            others = [(Path(paths[n]),) for n in declined]
+            parsed = self._workers.map(parse_file, others, chunk=_PARSED_AT_ONCE)
+            for (n, cause), file in zip(declined.items(), parsed, strict=True):
+                found[n] = file and file._replace(why_pydicom=cause)
+        return [file for file in found if isinstance(file, ImageFile)]
 
 
-def _stamps_hash(files: list[ImageFile]) -> int:
-    return hash(tuple(file.stamp for file in files))
+def _paths_in(folder: Path, names: list[str] | None = None) -> list[str]:
+    """Return the paths as `Path` would spell them."""
+    start = str(folder / "x")[:-1]
+    return [start + name for name in (possible_dicom_names(folder) if names is None else names)]
 
 
-def _read_headers(paths: list[Path], workers: Workers) -> list[ImageFile]:
-    starts = range(0, len(paths), _SCANNED_AT_ONCE)
-    calls = [(paths[0].parent, list(map(str, paths[n : n + _SCANNED_AT_ONCE]))) for n in starts]
-    scanned = chain.from_iterable(workers.map(scan_files, calls))
-    files = {path: found and found.at(path) for path, found in zip(paths, scanned, strict=True)}
-    others = [(path,) for path, file in files.items() if file is None]
-    parsed = workers.map(parse_file, others, chunk=_PARSED_AT_ONCE)
-    files |= zip((path for (path,) in others), parsed, strict=True)
-    return [file for file in files.values() if file]
+def _stamp_of(folder: Path) -> FolderStamp:
+    try:
+        names = possible_dicom_names(folder)
+    except VolumeError:
+        names = []
+    stamps, identities = [], []
+    for name, status in zip(names, native.file_statuses(_paths_in(folder, names)), strict=True):
+        if status is None:
+            break
+        size, modified, changed, inode = status
+        stamps.append((name, size, modified))
+        identities.append((inode, changed))
+    return FolderStamp(json.dumps(stamps)[1:-1], json.dumps(identities)[1:-1])

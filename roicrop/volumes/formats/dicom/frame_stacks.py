@@ -1,22 +1,20 @@
 """Files that hold a whole volume, and a position only for its first frame: doses and SPECT.
 
-Runs in a worker process, on pydicom's data set.
+Runs in a worker process.
 """
 
-from dataclasses import replace
 from itertools import pairwise
-
-import numpy as np
 
 from roicrop.volumes.formats.dicom.file_records import ImageFile, Slice
 from roicrop.volumes.formats.dicom.file_slices import with_slices
-from roicrop.volumes.formats.dicom.tags import Dataset, Tags, UnusableError, as_vector
+from roicrop.volumes.formats.dicom.tags import Dataset, Tags, UnusableError, moved
 
 DOSE, SPECT = "DICOM, dose", "DICOM, SPECT"
 NOT_IN_GRAY = "the dose's DoseUnits is not GY, so its values are not in Gy"
 
 # Writers round the first offset and the position differently.
 _SAME_MM = 0.01
+_SAME_COSINE = 1e-4
 _AXIAL = (1, 0, 0, 0, 1, 0)
 
 
@@ -44,12 +42,11 @@ def with_dose_frames(image: ImageFile, dataset: Dataset, pixel_kind: str) -> Ima
     (scaling,) = tags.numbers("DoseGridScaling", 1) or [0]
     if scaling <= 0:
         raise UnusableError("it is a dose without a DoseGridScaling above 0")
-    whole = with_slices(replace(image, placed=True), dataset, pixel_kind, only_first=True)
-    first = replace(whole.slices[0], slope=scaling, intercept=0.0, mapping=None)
+    whole = with_slices(image._replace(placed=True), dataset, pixel_kind, only_first=True)
+    first = whole.slices[0]._replace(slope=scaling, intercept=0.0, mapping=None)
     offsets_mm = _dose_offsets_mm(tags, _frames(dataset), first)
     in_gray = str(tags.get("DoseUnits")).upper() == "GY"
-    return replace(
-        whole,
+    return whole._replace(
         kind=DOSE,
         slices=tuple(_moved(first, frame, mm) for frame, mm in enumerate(offsets_mm)),
         unit="Gy" if in_gray else str(tags.get("DoseUnits") or "").lower(),
@@ -64,9 +61,11 @@ def _dose_offsets_mm(tags: Tags, frames: int, first: Slice) -> list[float]:
     offsets = _per_frame(tags, "GridFrameOffsetVector", frames)
     if offsets is None:
         raise UnusableError(f"it has {frames} frames, and no GridFrameOffsetVector to place them")
-    if {np.sign(after - before) for before, after in pairwise(offsets)} not in ({1}, {-1}):
+    steps = [after - before for before, after in pairwise(offsets)]
+    if not (min(steps) > 0 or max(steps) < 0):
         raise UnusableError("its GridFrameOffsetVector does not run one way")
-    axial = np.allclose([*first.plane.row, *first.plane.column], _AXIAL, atol=1e-4)
+    cosines = zip([*first.plane.row, *first.plane.column], _AXIAL, strict=True)
+    axial = all(abs(cosine - expected) <= _SAME_COSINE for cosine, expected in cosines)
     is_z = axial and abs(offsets[0] - first.position_mm[2]) <= _SAME_MM
     if abs(offsets[0]) > _SAME_MM and not is_z:
         raise UnusableError(
@@ -82,24 +81,23 @@ def with_spect_frames(image: ImageFile, dataset: Dataset, pixel_kind: str) -> Im
     detectors = Tags(next(iter(tags.items("DetectorInformationSequence")), {}))
     for keyword in ("ImagePositionPatient", "ImageOrientationPatient"):
         if not detectors.is_blank(keyword):
-            setattr(dataset, keyword, detectors.get(keyword))
+            dataset.update({keyword: detectors.get(keyword)})
         elif tags.is_blank(keyword):
             raise UnusableError(f"its DetectorInformationSequence states no {keyword}")
     if not (step_mm := tags.number("SpacingBetweenSlices")):
         raise UnusableError(f"it has {frames} frames, and no SpacingBetweenSlices to place them")
 
-    whole = with_slices(replace(image, placed=True), dataset, pixel_kind, only_first=True)
+    whole = with_slices(image._replace(placed=True), dataset, pixel_kind, only_first=True)
     (first,) = whole.slices
     numbers = _per_frame(tags, "SliceVector", frames) or range(1, frames + 1)
     slots = _per_frame(tags, "TimeSlotVector", frames) or [0] * frames
     slices = [
-        replace(
-            _moved(first, frame, (number - numbers[0]) * step_mm),
+        _moved(first, frame, (number - numbers[0]) * step_mm)._replace(
             channel_key=first.channel_key._replace(time_point=slot),
         )
         for frame, (number, slot) in enumerate(zip(numbers, slots, strict=True))
     ]
-    return replace(whole, kind=SPECT, slices=tuple(slices))
+    return whole._replace(kind=SPECT, slices=tuple(slices))
 
 
 def _frames(dataset: Dataset) -> int:
@@ -114,5 +112,5 @@ def _per_frame(tags: Tags, keyword: str, frames: int) -> list[float] | None:
 
 
 def _moved(first: Slice, frame: int, along_normal_mm: float) -> Slice:
-    position = np.array(first.position_mm) + np.array(first.plane.normal) * along_normal_mm
-    return replace(first, frame=frame, position_mm=as_vector(position))
+    position = moved(first.position_mm, first.plane.normal, along_normal_mm)
+    return first._replace(frame=frame, position_mm=position)

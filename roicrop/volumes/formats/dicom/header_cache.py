@@ -3,25 +3,26 @@
 import json
 import time
 from collections.abc import Callable
-from dataclasses import astuple, fields, replace
 from pathlib import Path
 from typing import Any
 
+from roicrop.runtime.native import native
 from roicrop.volumes.cache import Cache
 from roicrop.volumes.formats.dicom.file_records import (
     BitsFound,
     ChannelKey,
+    FrameForm,
     ImageFile,
-    RawPixels,
     Series,
     Slice,
     SliceGrid,
+    Stamp,
+    StoredFrames,
 )
-from roicrop.volumes.stamps import file_stamp
 
 # Raise this when a change to the readers or to `file_records` alters what a header gives. Older
 # entries are then read anew.
-_VERSION = 4
+_VERSION = 5
 
 # A second change within one tick of the file system's clock leaves the same stamp, so a file that
 # has only just changed is not kept. Some file systems count in whole seconds, or in twos.
@@ -29,68 +30,84 @@ _FINE_TICK_NS, _COARSE_TICK_NS = 20_000_000, 2_000_000_000
 
 
 def cached_headers(
-    store: Cache, source: Path, paths: list[Path], read: Callable[[], list[ImageFile]]
+    store: Cache, source: Path, paths: list[str], read: Callable[[], list[ImageFile]]
 ) -> list[ImageFile]:
     """Return what `read` gives for the files, from the cache if none of them has changed."""
-    began = time.time_ns()
-    try:
-        stamps = [file_stamp(path.stat()) for path in paths]
-    except OSError:
+    if (stamps := settled_stamps(paths)) is None:
         return read()
-    by_name = {path.name: path for path in paths}
     size = sum(size for size, _, _ in stamps)
-    entry = store.entry("dicom", source, (_VERSION, list(by_name), stamps), size)
+    entry = store.entry("dicom", source, version_of(paths, stamps), size)
     if content := entry.load():
-        return _from_json(json.loads(content), by_name)
+        return _from_json(json.loads(content), {_name(path): path for path in paths})
 
     files = read()
-    settled = all(
-        began - changed > (_FINE_TICK_NS if changed % 10**9 else _COARSE_TICK_NS)
-        for _, _, changed in stamps
-    )
     # A file may look damaged only because of a passing fault, such as in the network.
-    if settled and not any(file.damaged for file in files):
+    if not any(file.damaged for file in files):
         entry.save(json.dumps(_to_json(files)).encode())
     return files
 
 
+def settled_stamps(paths: list[str]) -> list[Stamp] | None:
+    """Return each file's stamp, or None if one has gone or has only just changed."""
+    now = time.time_ns()
+    stamps: list[Stamp] = [status[:3] for status in native.file_statuses(paths) if status]
+    settled = all(
+        now - changed > (_FINE_TICK_NS if changed % 10**9 else _COARSE_TICK_NS)
+        for _, _, changed in stamps
+    )
+    return stamps if settled and len(stamps) == len(paths) else None
+
+
+def version_of(paths: list[str], stamps: list[Stamp]) -> object:
+    """Return JSON values that change when the files' headers may."""
+    return _VERSION, list(map(_name, paths)), stamps
+
+
+def _name(path: str) -> str:
+    return path.rpartition("/")[2]
+
+
 def _to_json(files: list[ImageFile]) -> Any:
     """Each distinct series and plane is written once, and referred to by its number."""
-    shared: dict[Series | SliceGrid, int] = {}
+    series: dict[Series, int] = {}
+    planes: dict[SliceGrid, int] = {}
 
-    def plain(value: Any) -> Any:
-        if isinstance(value, Series | SliceGrid):
-            return shared.setdefault(value, len(shared))
-        return value.name if isinstance(value, Path) else value
+    def of_slice(image: Slice) -> list[Any]:
+        plane = planes.setdefault(image.plane, len(planes))
+        return list((image._asdict() | {"path": None, "plane": plane}).values())
 
-    def row(record: ImageFile | Slice) -> list[Any]:
-        return [plain(getattr(record, field.name)) for field in fields(record)]
+    def of_file(file: ImageFile) -> list[Any]:
+        own = {
+            "path": _name(file.path),
+            "series": series.setdefault(file.series, len(series)),
+            "slices": list(map(of_slice, file.slices)),
+        }
+        return list((file._asdict() | own).values())
 
-    rows = [(row(replace(file, slices=())), list(map(row, file.slices))) for file in files]
-    return [(isinstance(item, Series), astuple(item)) for item in shared], rows
+    rows = list(map(of_file, files))
+    return list(series), list(planes), rows
 
 
-def _from_json(content: Any, paths: dict[str, Path]) -> list[ImageFile]:
-    shared: list[Any] = [
-        (Series if is_series else SliceGrid)(*_with_tuples(values))
-        for is_series, values in content[0]
-    ]
-    slice_fields, file_fields = ([f.name for f in fields(kind)] for kind in (Slice, ImageFile))
+def _from_json(content: Any, paths: dict[str, str]) -> list[ImageFile]:
+    series = [Series(*values) for values in content[0]]
+    planes = [SliceGrid(*_with_tuples(values)) for values in content[1]]
 
-    def image(values: list[Any]) -> Slice:
-        own = dict(zip(slice_fields, _with_tuples(values), strict=True))
-        own["path"], own["plane"] = paths[own["path"]], shared[own["plane"]]
+    def image(path: str, values: list[Any]) -> Slice:
+        own = dict(zip(Slice._fields, _with_tuples(values), strict=True))
+        own["path"], own["plane"] = path, planes[own["plane"]]
         own["channel_key"] = ChannelKey(*own["channel_key"])
-        own["raw"] = own["raw"] and RawPixels(*own["raw"])
         return Slice(**own)
 
-    def file(values: list[Any], slices: list[Any]) -> ImageFile:
-        own = dict(zip(file_fields, _with_tuples(values), strict=True))
-        own["path"], own["series"] = paths[own["path"]], shared[own["series"]]
-        own["slices"], own["bits_found"] = tuple(map(image, slices)), BitsFound(own["bits_found"])
+    def file(values: list[Any]) -> ImageFile:
+        own = dict(zip(ImageFile._fields, _with_tuples(values), strict=True))
+        own["path"], own["series"] = paths[own["path"]], series[own["series"]]
+        own["slices"] = tuple(image(own["path"], each) for each in own["slices"])
+        own["bits_found"] = BitsFound(own["bits_found"])
+        if stored := own["stored"]:
+            own["stored"] = StoredFrames(FrameForm(*stored[0]), tuple(stored[1]))
         return ImageFile(**own)
 
-    return [file(values, slices) for values, slices in content[1]]
+    return list(map(file, content[2]))
 
 
 def _with_tuples(values: list[Any]) -> list[Any]:

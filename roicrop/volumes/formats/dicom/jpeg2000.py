@@ -1,52 +1,69 @@
-"""Lossless JPEG 2000 through Pillow, which is faster than SimpleITK and starts no threads.
+"""Lossless JPEG 2000 and HTJ2K. Runs in a worker process.
 
-Runs in a worker process. It takes only lossless streams that agree with their DICOM header: on any
-other, decoders give different values.
+It takes only lossless streams that agree with their DICOM header: on any other, decoders give
+different values.
 """
 
-import io
 import struct
-from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
+from roicrop.volumes.formats.dicom.file_records import Area, FrameForm
+from roicrop.volumes.formats.dicom.openjpeg import decode_area
 
 _START = b"\xff\x4f\xff\x51"
-_CODING_STYLE, _COMMENT, _QUANTIZATION, _TILE = 0xFF52, 0xFF64, 0xFF5C, 0xFF90
-# From the size segment: width, height, their offsets, and the first component.
-_SIZE = struct.Struct(">8x4I16xH3B")
+_CODING_STYLE, _TILE = 0xFF52, 0xFF90
+# Capabilities, lengths of tiles and packets, the profile, quantization, and comments.
+_HARMLESS = (0xFF50, 0xFF55, 0xFF57, 0xFF59, 0xFF5C, 0xFF64)
+# From the size segment: width, height, their offsets, a tile's size, and the first component.
+_SIZE = struct.Struct(">8x6I8xH3B")
 _REVERSIBLE = 1
 _SIGNED = 0x80
 
 
-def decode_lossless(
-    data: bytes, shape: tuple[int, int], bits: int, signed: bool
-) -> NDArray[Any] | None:
-    """Return 16-bit pixels of `bits` bits as [row, column], or None for any other stream."""
-    from PIL import Image
-
-    expected = (*shape[::-1], 0, 0, 1, bits - 1 + (_SIGNED if signed else 0), 1, 1)
+def decode_lossless(stream: bytes, form: FrameForm, area: Area) -> bytes | None:
+    """Return the area's pixels, or None for any other stream."""
     try:
-        if not (data.startswith(_START) and _SIZE.unpack_from(data) == expected):
-            return None
-        if not (8 < bits <= 16 and _is_reversible(data)):
-            return None
-        with Image.open(io.BytesIO(data), formats=["JPEG2000"]) as image:
-            if image.mode != "I;16":
-                return None
-            widened: NDArray[np.uint16] = np.asarray(image)
-    except Exception:  # SimpleITK tries it next, and reports what is wrong
+        *grid, tile_width, tile_height, components, depth, step_x, step_y = _SIZE.unpack_from(
+            stream
+        )
+        block_style = _block_style(stream)
+    except (struct.error, IndexError):
         return None
-    # Pillow moves the values to the top of an unsigned 16 bits.
-    return ((widened ^ 0x8000).view(np.int16) if signed else widened) >> (16 - bits)
+    if not stream.startswith(_START) or block_style is None:
+        return None
+    precision, signed = depth % _SIGNED + 1, depth >= _SIGNED
+    if (*grid, components, step_x, step_y, signed) != (
+        form.columns,
+        form.rows,
+        0,
+        0,
+        1,
+        1,
+        1,
+        form.signed,
+    ):
+        return None
+    if not form.bits_stored <= precision <= min(16, 8 * form.pixel_bytes):
+        return None
+    # OpenJPEG gives wrong values for an area of HTJ2K, so only plain streams are asked for one.
+    is_plain = block_style == 0 and tile_width >= form.columns and tile_height >= form.rows
+    if (values := decode_area(stream, area if is_plain else form.whole)) is None:
+        return None
+    if not is_plain:
+        values = values[area.top : area.bottom, area.left : area.right]
+    # Many writers give the stream all 16 bits, and use only the stored ones.
+    lowest = -(1 << form.bits_stored - 1) if signed else 0
+    if values.min() < lowest or values.max() >= lowest + (1 << form.bits_stored):
+        return None
+    return values.astype("<" + form.stored_type).tobytes()
 
 
-def _is_reversible(data: bytes) -> bool:
-    at, reversible = 2, False
+def _block_style(stream: bytes) -> int | None:
+    """Return the flags of the code blocks, or None unless the whole stream is reversible."""
+    at, style = 2, None
     while True:
-        at += 2 + int.from_bytes(data[at + 2 : at + 4])
-        (marker,) = struct.unpack_from(">H", data, at)
+        at += 2 + int.from_bytes(stream[at + 2 : at + 4])
+        (marker,) = struct.unpack_from(">H", stream, at)
         if marker == _CODING_STYLE:
-            reversible = data[at + 13] == _REVERSIBLE
-        elif marker not in (_COMMENT, _QUANTIZATION):
-            return reversible and marker == _TILE
+            style = stream[at + 12] if stream[at + 13] == _REVERSIBLE else None
+        elif marker not in _HARMLESS:
+            return style if marker == _TILE else None

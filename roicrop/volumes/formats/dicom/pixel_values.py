@@ -1,7 +1,5 @@
 """From stored values to real ones: the rescale, the real world value mapping, and padding."""
 
-from dataclasses import replace
-
 from roicrop.volumes.formats.dicom.file_records import ImageFile, Slice
 from roicrop.volumes.formats.dicom.tags import Dataset, Tags, UnusableError
 
@@ -50,7 +48,7 @@ def with_mappings(stack: list[list[Slice]]) -> tuple[list[list[Slice]] | None, t
             warnings.add(NOT_MAPPED)
         else:
             pairs = zip(channel, mappings, strict=True)
-            channels.append([replace(image, slope=a, intercept=b) for image, (a, b) in pairs])
+            channels.append([image._replace(slope=a, intercept=b) for image, (a, b) in pairs])
             changed = True
     return list(map(list, zip(*channels, strict=True))) if changed else None, tuple(warnings)
 

@@ -1,29 +1,22 @@
 """Any DICOM file's header, through pydicom. Runs in a worker process, which alone imports it."""
 
 import struct
-from dataclasses import replace
 from pathlib import Path
 
 from roicrop.errors import reason
 from roicrop.volumes.formats.dicom import ge_rows
 from roicrop.volumes.formats.dicom.decode import iter_whole_pixels
+from roicrop.volumes.formats.dicom.file_planes import with_planes
 from roicrop.volumes.formats.dicom.file_records import BitsFound, ImageFile, Series
-from roicrop.volumes.formats.dicom.file_slices import image_file, with_slices
-from roicrop.volumes.formats.dicom.frame_stacks import (
-    is_reconstructed_spect,
-    with_dose_frames,
-    with_spect_frames,
-)
+from roicrop.volumes.formats.dicom.file_slices import image_file
 from roicrop.volumes.formats.dicom.high_bit import find_bits
 from roicrop.volumes.formats.dicom.tags import (
     NOT_SCANS,
     Dataset,
     UnusableError,
     has_odd_high_bit,
-    is_tiled,
     series_of,
 )
-from roicrop.volumes.formats.dicom.tiles import with_tiles
 from roicrop.volumes.formats.first_bytes import DICOM_SUFFIXES, describe_content, looks_like_dicom
 from roicrop.volumes.stamps import file_stamp
 
@@ -64,31 +57,22 @@ def parse_file(path: Path) -> ImageFile | None:
             if not cut_dose and _is_whole_without_pixels(dataset, sop_class.name):
                 return None
             raise ValueError("it ends before its pixels")
-        syntax = str(dataset.file_meta.get("TransferSyntaxUID"))
-        image = replace(image_file(path, dataset, series, sop_class, syntax), stamp=stamp)
+        syntax = str(dataset.file_meta.get("TransferSyntaxUID") or "")
+        image = image_file(str(path), dataset, series, sop_class, syntax)._replace(stamp=stamp)
     except Exception as error:  # pydicom has no one type for a bad file
-        return ImageFile(path, series, fault=f"it is damaged: {reason(error)}", damaged=True)
+        return ImageFile(str(path), series, fault=f"it is damaged: {reason(error)}", damaged=True)
 
     try:
-        whole = _with_planes(image, dataset, pixel_kind)
+        whole = with_planes(image, dataset, pixel_kind)
         ge_tags = (_bytes(dataset, t) for t in (ge_rows.SEQUENCE_NAME, ge_rows.REVERSED_VOLUMES))
-        return replace(
-            whole,
+        return whole._replace(
             reversed_volumes=ge_rows.reversed_volumes(*ge_tags),
             bits_found=BitsFound.USUAL if pixel_kind else _bits_found(path, dataset),
         )
     except UnusableError as error:
-        return replace(image, fault=str(error))
+        return image._replace(fault=str(error))
     except Exception as error:
-        return replace(image, fault=f"its header is damaged: {reason(error)}")
-
-
-def _with_planes(image: ImageFile, dataset: Dataset, pixel_kind: str) -> ImageFile:
-    if image.series.is_dose:
-        return with_dose_frames(image, dataset, pixel_kind)
-    if is_reconstructed_spect(dataset):
-        return with_spect_frames(image, dataset, pixel_kind)
-    return (with_tiles if is_tiled(dataset) else with_slices)(image, dataset, pixel_kind)
+        return image._replace(fault=f"its header is damaged: {reason(error)}")
 
 
 def _read(path: Path) -> tuple[Dataset, str | None]:

@@ -1,6 +1,6 @@
 """One DICOM series as a volume: which of its files count, and what its header says."""
 
-from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,9 +11,9 @@ from roicrop.volumes.buffers import Buffers
 from roicrop.volumes.formats.dicom.acquisitions import OVERLAP, alternate
 from roicrop.volumes.formats.dicom.channel_order import channel_values
 from roicrop.volumes.formats.dicom.copies import Contents
-from roicrop.volumes.formats.dicom.decode import digest_encoded_frames, digest_frames
-from roicrop.volumes.formats.dicom.dicom_volume import DicomVolume, from_frames, one_scale
-from roicrop.volumes.formats.dicom.file_records import PET_MODALITY, ImageFile, Slice
+from roicrop.volumes.formats.dicom.dicom_volume import DicomVolume, one_scale
+from roicrop.volumes.formats.dicom.digests import digests_of
+from roicrop.volumes.formats.dicom.file_records import PET_MODALITY, ImageFile, Slice, folder_of
 from roicrop.volumes.formats.dicom.file_slices import ENHANCED
 from roicrop.volumes.formats.dicom.frame_stacks import several_volumes
 from roicrop.volumes.formats.dicom.ge_rows import is_reversed
@@ -22,9 +22,10 @@ from roicrop.volumes.formats.dicom.instances import identifiers, instance_order
 from roicrop.volumes.formats.dicom.pixel_values import padding_warning, with_mappings
 from roicrop.volumes.formats.dicom.series_grid import grid_of
 from roicrop.volumes.formats.dicom.stack import Stack, stack_slices
+from roicrop.volumes.formats.dicom.syntaxes import LOSSY_JPEG
 from roicrop.volumes.formats.dicom.tiles import UIH_TILES
 from roicrop.volumes.formats.dicom.units import SUV
-from roicrop.volumes.volume import Header
+from roicrop.volumes.volume import BUILT_IN, Header
 
 ONE_SLICE = "the volume is a single slice; to read a whole series, give its folder"
 JOINED = "several folders hold this series; they were read as one, and copies count once"
@@ -39,7 +40,7 @@ def open_series(
     _check_files(files)
     by_path = {file.path: file for file in files}
     at_high_bit, bit_warnings = lies_at_high_bit(files)
-    stacked = _stack(files, workers, at_high_bit)
+    stacked = _stack(by_path, workers, at_high_bit)
     first = by_path[stacked.slices[0][0].path]
     if suv and first.series.modality.upper() == PET_MODALITY:
         from roicrop.volumes.formats.dicom.pet.suv import in_suv
@@ -68,19 +69,20 @@ def open_series(
         warnings += (OVERLAP,)
     if len(stack) == 1 and first.placed:
         warnings += (ONE_SLICE,)
-    if len({file.path.parent for file in files}) > 1:
+    if len({folder_of(file.path) for file in files}) > 1:
         warnings += (JOINED,)
 
     def uids(groups: list[list[Slice]]) -> tuple[tuple[str, ...], ...]:
         return identifiers([[by_path[s.path].instance_uid or None for s in g] for g in groups])
 
+    rescaled = not one_scale(stack)
     mends = (stacked.revised, localizers, at_high_bit, mapped, upside_down, first.kind == UIH_TILES)
     header = Header(
         kind=first.kind,
         grid=grid,
         channels=len(stack[0]),
         channel_values=channel_values(stack[0]),
-        stored_type=np.dtype(stack[0][0].stored_type if one_scale(stack) else np.float32),
+        stored_type=np.dtype(np.float32 if rescaled else stack[0][0].stored_type),
         modality=files[0].series.modality or None,
         unit=unit or None,
         placed=first.placed,
@@ -91,9 +93,19 @@ def open_series(
         frame_of_reference=files[0].series.frame_of_reference,
         warnings=tuple(dict.fromkeys(warnings)),
         revision=1 if any(mends) else 0,
+        revised_by_pixels=stacked.revised_by_pixels,
+        reader=_reader(files),
     )
-    stamps = {file.path: file.stamp for file in files}
-    return DicomVolume(header, stack, stamps, at_high_bit, upside_down, workers, buffers)
+    return DicomVolume(header, stack, by_path, rescaled, at_high_bit, upside_down, workers, buffers)
+
+
+def _reader(files: list[ImageFile]) -> str:
+    if declined := [file for file in files if file.why_pydicom]:
+        name, cause = Path(declined[0].path).name, declined[0].why_pydicom
+        return f"pydicom, for {len(declined)} of {len(files)} files, such as {name}: {cause}"
+    if any(file.stored and file.stored.form.compression == LOSSY_JPEG for file in files):
+        return f"{BUILT_IN}, with SimpleITK for its {LOSSY_JPEG}"
+    return BUILT_IN
 
 
 def _without_localizers(files: list[ImageFile]) -> tuple[list[ImageFile], bool]:
@@ -101,13 +113,13 @@ def _without_localizers(files: list[ImageFile]) -> tuple[list[ImageFile], bool]:
     kept, found = [], False
     for file in files:
         # An enhanced file gives each frame a type of its own.
-        slices = tuple(s for s in file.slices if "LOCALIZER" not in s.channel_key.image_type)
+        slices = [s for s in file.slices if "LOCALIZER" not in s.channel_key.image_type]
         if len(slices) == len(file.slices) and not file.localizer:
             kept.append(file)
             continue
         found = True
         if 0 < len(slices) < len(file.slices):
-            kept.append(replace(file, slices=slices))
+            kept.append(file._replace(slices=tuple(slices)))
     return (kept, found) if any(file.placed for file in kept) else (files, False)
 
 
@@ -123,7 +135,7 @@ def _check_files(files: list[ImageFile]) -> None:
     if several_volumes(files):
         raise VolumeError(
             f"{files[0].path} is a whole volume, and its series has {len(files) - 1} more, such "
-            f"as {files[1].path.name}.",
+            f"as {Path(files[1].path).name}.",
             "Name a single file, or give a pattern that matches one.",
         )
     unplaced = [file for file in files if not file.placed]
@@ -135,14 +147,9 @@ def _check_files(files: list[ImageFile]) -> None:
         )
 
 
-def _stack(files: list[ImageFile], workers: Workers, at_high_bit: bool) -> Stack:
-    enhanced = {image for file in files if file.kind == ENHANCED for image in file.slices}
-    encoded_alike = len({(file.transfer_syntax, file.kind) for file in files}) == 1
-    digest = digest_encoded_frames if encoded_alike else digest_frames
-
-    def digests(images: list[Slice]) -> list[bytes]:
-        found = dict(from_frames(workers, digest, images, at_high_bit))
-        return [found[image] for image in images]
-
-    slices = [image for file in files for image in file.slices]
-    return stack_slices(slices, enhanced, Contents(digests))
+def _stack(files: dict[str, ImageFile], workers: Workers, at_high_bit: bool) -> Stack:
+    enhanced = {image for file in files.values() if file.kind == ENHANCED for image in file.slices}
+    slices = [image for file in files.values() for image in file.slices]
+    return stack_slices(
+        slices, enhanced, Contents(partial(digests_of, files, workers, at_high_bit))
+    )

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from roicrop.volumes.discovery.search import Location
 from roicrop.volumes.formats.dicom.file_records import DOSE_MODALITY
-from roicrop.volumes.formats.dicom.folders import Folders, FoundSeries
+from roicrop.volumes.formats.dicom.folders import Folders
+from roicrop.volumes.formats.dicom.found_series import FoundSeries
 
 
 class SeriesChoice:

@@ -1,18 +1,21 @@
 """Finding volumes inside DICOM folders: each series, and each image that stands alone."""
 
+import os
 from collections import defaultdict
 from dataclasses import replace
-from functools import cached_property
-from pathlib import Path
+from functools import cache, cached_property
+from pathlib import Path, PurePosixPath
 
 from roicrop.names import distinct, safe_name
 from roicrop.volumes.discovery.name_index import NameIndex, output_names
-from roicrop.volumes.discovery.search import Location, possible_dicom_files
+from roicrop.volumes.discovery.search import Location, possible_dicom_files, possible_dicom_names
 from roicrop.volumes.formats.dicom.dicom_source import Candidate, DicomSource, without_screenshots
-from roicrop.volumes.formats.dicom.folders import Folders, FoundSeries
+from roicrop.volumes.formats.dicom.folders import Folders
+from roicrop.volumes.formats.dicom.found_series import FoundSeries
 from roicrop.volumes.formats.dicom.series_choice import SeriesChoice
 from roicrop.volumes.formats.file_source import FileSource
 from roicrop.volumes.formats.first_bytes import is_dicom_file
+from roicrop.volumes.formats.suffixes import stem
 from roicrop.volumes.source import Source
 
 
@@ -24,9 +27,12 @@ class SeriesIndex:
     ) -> None:
         self._sources, self._folders, self._choice, self._bases = sources, folders, choice, bases
         self._dicom = [source for source in sources if isinstance(source, DicomSource)]
+        self._counted = cache(self._sources_of_series)
 
     def candidates(self, sources: list[Source], tag: str | None = None) -> list[Candidate]:
         """Split DICOM into the series that count, and `tag` if there is one."""
+        if tag is None:
+            self._folders.survey([s.path for s in sources if isinstance(s, DicomSource)])
         found = []
         tag = tag and self._series_tag(tag)
         for source in sources:
@@ -37,26 +43,41 @@ class SeriesIndex:
         return _joined(without_screenshots(found))
 
     def _split(self, source: DicomSource, tag: str | None) -> list[Candidate]:
+        parts = []
+        for whole, found in self._counted(source):
+            all_wanted = tag is None or tag in (found.series.uid, found.series.patient_id)
+            # The text is searched first, which spares splitting it for every other series.
+            if not all_wanted and not (
+                tag and tag in found.joined_uids and tag in found.instance_uids
+            ):
+                continue
+            if found.loose and source.path.is_dir():
+                files = zip(found.loose, found.instance_uids, strict=True)
+                paths = [path for path, uid in files if all_wanted or uid == tag]
+                parts += [Candidate(self._files[path], found) for path in paths]
+            else:
+                parts.append(Candidate(whole, found))
+        return parts
+
+    def _sources_of_series(self, source: DicomSource) -> list[tuple[Source, FoundSeries]]:
+        """Return the series that count in a folder or file, each with its own source."""
         picked, held = self._choice.pick(source.path), self._folders.series_in(source.path)
         # A dose that does not count has no say in the names of the scans beside it.
         if not any(found.series.is_dose for found in picked):
             held = [found for found in held if not found.series.is_dose]
         names = distinct([f"{source.name}_series{found.series.number or 0}" for found in held])
         scans = [found for found in held if not found.screenshot]
-        parts = []
-        for found, name in zip(held, names, strict=True):
-            all_wanted = tag in (None, *_tags(found))
-            if found not in picked or not (all_wanted or tag in found.instance_uids):
-                continue
-            if found.loose and source.path.is_dir():
-                files = zip(found.loose, found.instance_uids, strict=True)
-                paths = [path for path, uid in files if all_wanted or uid == tag]
-                parts += [Candidate(self._files[path], found) for path in paths]
-            elif len(held) == 1 or scans == [found]:
-                parts.append(Candidate(source, found))
-            else:
-                parts.append(Candidate(replace(source, name=name, series=found.series), found))
-        return parts
+        keys = {found.series.key for found in picked}
+        return [
+            (
+                source
+                if len(held) == 1 or scans == [found]
+                else replace(source, name=name, series=found.series),
+                found,
+            )
+            for found, name in zip(held, names, strict=True)
+            if found.series.key in keys
+        ]
 
     def find_tag(self, tag: str) -> list[Source]:
         """Return the sources that hold a series UID, a patient ID or a SOPInstanceUID.
@@ -88,6 +109,7 @@ class SeriesIndex:
     @cached_property
     def _by_tag(self) -> dict[str, dict[Source, None]]:
         index: dict[str, dict[Source, None]] = defaultdict(dict)
+        self._folders.survey([source.path for source in self._dicom])
         for source in self._dicom:
             for found in self._folders.series_in(source.path):
                 for tag in _tags(found):
@@ -96,12 +118,27 @@ class SeriesIndex:
 
     def find_file(self, reference: str) -> list[Source]:
         """Return the single files of that name, such as radiographs, in any DICOM folder."""
+        if not self._may_name_a_file(reference):
+            return []
         # Only the files that match are opened, to see whether they are DICOM or strays.
         files = (self._files[match.paths[0]] for match in self._file_index.find(reference))
         return [
             file if is_dicom_file(file.path) else FileSource(file.name, file.root, paths=file.paths)
             for file in files
         ]
+
+    def _may_name_a_file(self, reference: str) -> bool:
+        """A quick test, which spares indexing every file of the tree for rows that name UIDs."""
+        path = PurePosixPath(reference.replace("\\", "/"))
+        names = (path.name, stem(path.name), stem(stem(path.name)))
+        return any(name in self._stems or f"{name}_0000" in self._stems for name in names) or any(
+            os.path.lexists(base / path) for base in self._bases
+        )
+
+    @cached_property
+    def _stems(self) -> set[str]:
+        folders = [source.path for source in self._dicom if source.is_folder]
+        return {stem(name) for folder in folders for name in possible_dicom_names(folder)}
 
     @cached_property
     def _files(self) -> dict[Path, DicomSource]:

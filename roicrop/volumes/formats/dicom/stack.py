@@ -1,6 +1,7 @@
 """From loose slices to a stack: one position for each slice, and one image for each channel."""
 
 from collections import Counter
+from collections.abc import Callable
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -14,7 +15,7 @@ from roicrop.volumes.formats.dicom.channel_order import (
     without_rounding,
 )
 from roicrop.volumes.formats.dicom.copies import Contents, in_one_form, without_copies
-from roicrop.volumes.formats.dicom.file_records import Slice
+from roicrop.volumes.formats.dicom.file_records import Slice, folder_of
 from roicrop.volumes.formats.dicom.series_grid import common_plane
 
 # Slices closer than this many pixels share a position.
@@ -28,6 +29,8 @@ class Stack(NamedTuple):
     found: list[list[Slice]]  # all that lie at each position, with those that were left out
     warnings: tuple[str, ...]
     revised: bool  # whether revision 0 of the reader chose or ordered them otherwise
+    # Whether it did for a reason that only the pixels can show.
+    revised_by_pixels: Callable[[], bool] | None = None
 
 
 def stack_slices(slices: list[Slice], enhanced: set[Slice], contents: Contents) -> Stack:
@@ -45,13 +48,10 @@ def stack_slices(slices: list[Slice], enhanced: set[Slice], contents: Contents) 
     _check_counts(distinct)
     _check_channels(distinct)
     stack = matched_across_positions(distinct)
-    revised = (
-        two_forms
-        or has_equal_repeats
-        or stack != distinct
-        or (rounded != ordered and rounded != stack)
+    revised = two_forms or stack != distinct or (rounded != ordered and rounded != stack)
+    return Stack(
+        stack, found, () if abutted == groups else (SHARED_JOINT,), revised, has_equal_repeats
     )
-    return Stack(stack, found, () if abutted == groups else (SHARED_JOINT,), revised)
 
 
 def _by_position(slices: list[Slice]) -> list[list[Slice]]:
@@ -59,7 +59,9 @@ def _by_position(slices: list[Slice]) -> list[list[Slice]]:
     heights = np.array([image.position_mm for image in slices]) @ plane.normal
     order = np.argsort(heights, kind="stable")
     breaks = np.diff(heights[order]) > _SAME_POSITION * min(plane.spacing_mm)
-    return [[slices[n] for n in group] for group in np.split(order, np.flatnonzero(breaks) + 1)]
+    ordered = [slices[n] for n in order.tolist()]
+    starts = [0, *(np.flatnonzero(breaks) + 1).tolist(), len(slices)]
+    return [ordered[start:stop] for start, stop in pairwise(starts)]
 
 
 def _check_counts(stack: list[list[Slice]]) -> None:
@@ -85,7 +87,7 @@ def _check_channels(stack: list[list[Slice]]) -> None:
             )
         for one, other in pairwise(group):
             if (one.channel_key, one.instance) == (other.channel_key, other.instance) and (
-                one.path.parent != other.path.parent
+                folder_of(one.path) != folder_of(other.path)
             ):
                 raise VolumeError(
                     f"{one.path} and {other.path} claim to be one slice, but their pixels differ.",

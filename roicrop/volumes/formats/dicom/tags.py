@@ -9,7 +9,8 @@ from roicrop.volumes.formats.dicom.file_records import Series, Vector
 # These hold pixels, but are regions of a scan.
 NOT_SCANS = {"SEG"}
 
-# pydicom's data set, or a dict by keyword. `builtin_headers` must collect each one that is read.
+# pydicom's data set, or a dict by keyword that holds no empty value. `builtin_values.TAGS` must
+# list each tag that is read.
 Dataset = Any
 
 UIH_POSITIONS = 0x0065_1051
@@ -39,22 +40,15 @@ def series_of(dataset: Dataset) -> Series:
 class Tags:
     """Looks a tag up in a frame's own functional groups, then the shared ones, then the file."""
 
-    def __init__(self, dataset: Dataset, frame: int | None = None) -> None:
+    def __init__(
+        self, dataset: Dataset, frame: int | None = None, common: list[Dataset] | None = None
+    ) -> None:
+        """`common` spares working out again where the tags are that all frames have in common."""
         self._places, self._groups = [dataset], [dataset]
         if frame is not None:
-            groups = [
-                dataset.PerFrameFunctionalGroupsSequence[frame],
-                *(dataset.get("SharedFunctionalGroupsSequence") or [])[:1],
-            ]
-            self._groups = [*groups, dataset]
-            self._places = [*(item for group in groups for item in self._macros(group)), dataset]
-
-    @staticmethod
-    def _macros(group: Dataset) -> Iterator[Dataset]:
-        # A private group may repeat the standard tags with meanings of its own.
-        for tag in group.keys():  # noqa: SIM118 (iterating would parse the private groups)
-            if not tag.is_private and group[tag].VR == "SQ":
-                yield from group[tag].value[:1]
+            own = dataset.get("PerFrameFunctionalGroupsSequence")[frame]
+            self._groups = [own, *_shared_groups(dataset), dataset]
+            self._places = _joined([*_macros(own), *(common or _common_places(dataset))])
 
     def get(self, keyword: str) -> Any:
         for place in self._places:
@@ -97,7 +91,7 @@ class Tags:
             return None
         numbers = [float(n) for n in _values(value)]
         if len(numbers) != count or not all(map(math.isfinite, numbers)):
-            raise UnusableError(f"its {keyword} is {value}")
+            raise UnusableError(f"its {keyword} is {numbers}")
         return numbers
 
     def number(self, *keywords: str) -> float | None:
@@ -109,6 +103,48 @@ class Tags:
             except (ValueError, TypeError, UnusableError):
                 continue
         return None
+
+
+def tags_of_frames(dataset: Dataset, count: int) -> Iterator[Tags]:
+    common = _common_places(dataset)
+    return (Tags(dataset, frame, common) for frame in range(count))
+
+
+def _shared_groups(dataset: Dataset) -> list[Dataset]:
+    return list((dataset.get("SharedFunctionalGroupsSequence") or [])[:1])
+
+
+def _common_places(dataset: Dataset) -> list[Dataset]:
+    return _joined(
+        [*(item for group in _shared_groups(dataset) for item in _macros(group)), dataset]
+    )
+
+
+def _macros(group: Dataset) -> list[Dataset]:
+    """Return the first item of each of a functional group's standard sequences.
+
+    A private one may repeat the standard tags with meanings of its own.
+    """
+    if isinstance(group, dict):
+        return [items[0] for items in group.values() if items]
+    # Iterating over the group itself would parse the private sequences.
+    standard = (group[tag] for tag in group.keys() if not tag.is_private)  # noqa: SIM118
+    return [item for element in standard if element.VR == "SQ" for item in element.value[:1]]
+
+
+def _joined(places: list[Dataset]) -> list[Dataset]:
+    """Make one dict of several, so that a look-up is one step. The earlier ones count first."""
+    if not isinstance(places[-1], dict):
+        return places
+    joined: dict[Any, Any] = {}
+    for place in reversed(places):
+        joined |= place
+    return [joined]
+
+
+def value_at(dataset: Dataset, tag: int) -> Any:
+    """Return the value of a private tag that the data set holds."""
+    return dataset[tag] if isinstance(dataset, dict) else dataset[tag].value
 
 
 def is_tiled(dataset: Dataset) -> bool:
@@ -126,9 +162,16 @@ def has_odd_high_bit(dataset: Dataset) -> bool:
 
 
 def _values(value: Any) -> MutableSequence[Any]:
+    if type(value) is float:  # the usual case, and asking an abstract class is slow
+        return [value]
     return value if isinstance(value, MutableSequence) else [value]
 
 
 def as_vector(numbers: Any) -> Vector:
     x, y, z = map(float, numbers)
     return x, y, z
+
+
+def moved(point_mm: Vector, direction: Vector, mm: float) -> Vector:
+    (x, y, z), (dx, dy, dz) = point_mm, direction
+    return x + dx * mm, y + dy * mm, z + dz * mm

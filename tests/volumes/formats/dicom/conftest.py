@@ -24,6 +24,7 @@ def read(workers):
         header = volume.header
         (slab,) = volume.read([range(header.grid.shape[2])], range(header.channels), verify=True)
         values = np.transpose(slab.voxels_czyx, (0, 3, 2, 1)) * float(slab.slope) + slab.intercept
-        return SimpleNamespace(**vars(header), values=values, notes=" ".join(header.warnings))
+        fields = vars(header) | {"revision": header.full_revision()}
+        return SimpleNamespace(**fields, values=values, notes=" ".join(header.warnings))
 
     return read

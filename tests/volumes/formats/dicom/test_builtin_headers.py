@@ -1,27 +1,46 @@
-"""The reader of ordinary DICOM slices takes what it should, and then agrees with pydicom."""
+"""The built-in reader of DICOM headers takes what it should, and then agrees with pydicom."""
 
+import codecs
+import json
 import os
 import random
 import re
+import struct
 import warnings
-from dataclasses import replace
 from pathlib import Path
 
+import nibabel
 import numpy as np
 import pydicom
 import pytest
+import SimpleITK as sitk
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydicom import uid
 from pydicom.datadict import dictionary_VR, keyword_dict, keyword_for_tag
+from pydicom.dataelem import RawDataElement
 from pydicom.dataset import Dataset
+from pydicom.tag import Tag
 
-from roicrop.volumes.formats.dicom import file_slices, high_bit, pixel_values, tags
-from roicrop.volumes.formats.dicom.builtin_headers import TAGS, scan_files
+from roicrop.errors import VolumeError
+from roicrop.volumes.discovery.catalog import Catalog
+from roicrop.volumes.formats.dicom import (
+    file_slices,
+    frame_stacks,
+    high_bit,
+    pixel_values,
+    tags,
+    tiles,
+    units,
+)
+from roicrop.volumes.formats.dicom.builtin_headers import scan_files
+from roicrop.volumes.formats.dicom.builtin_values import TAGS
+from roicrop.volumes.formats.dicom.character_sets import CODECS
 from roicrop.volumes.formats.dicom.decode import decode_frames
+from roicrop.volumes.formats.dicom.frame_reader import Piece, is_raw, read_pieces
 from roicrop.volumes.formats.dicom.pydicom_headers import parse_file
-from roicrop.volumes.formats.dicom.raw_pixels import read_raw
-from tests.helpers import dicom_slice, noise, save_dicom
+from tests.helpers import dicom_slice, noise, run, save_dicom
+from tests.volumes.formats.dicom import forms
 
 ROUNDS = 25 * int(os.environ.get("ROICROP_FUZZ_ROUNDS", 40))
 SYNTAXES = [uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian]
@@ -42,20 +61,19 @@ SCANNER_TAGS = {
 
 
 def taken(path):
-    """Return None if the file is left to pydicom, and else whether its pixels are read directly."""
-    (found,) = scan_files(path.parent, [str(path)])
-    if found is None:
-        return None
-    file = found.at(path)
-    (image,) = file.slices
-    pixels = np.empty(
-        (image.plane.height, image.plane.width) if image.raw else 0, image.stored_type
-    )
+    """Say whether the built-in reader takes the file. If so, it must read it as pydicom does."""
+    (file,) = scan_files([str(path)])
+    if isinstance(file, str):
+        return False
     with warnings.catch_warnings(action="ignore"):
-        assert replace(file, slices=(replace(image, raw=None),)) == parse_file(path)
-        if is_raw := read_raw(image, pixels):
-            np.testing.assert_array_equal(pixels, decode_frames(path, [0])[0], strict=True)
-    return is_raw
+        assert (file and file._replace(stored=None)) == parse_file(path)
+        if file and is_raw(file):
+            frames = sorted({image.frame for image in file.slices})
+            pieces = [Piece(file, frame, file.stored.form.whole) for frame in frames]
+            ours = dict(read_pieces(None, pieces, False))
+            for n, theirs in enumerate(decode_frames(path, frames)):
+                np.testing.assert_array_equal(ours[n], theirs, strict=True)
+    return True
 
 
 def with_decoys(image, undefined_length):
@@ -73,27 +91,125 @@ def with_decoys(image, undefined_length):
 
 
 def test_every_tag_that_has_a_meaning_is_collected():
-    modules = (tags, file_slices, pixel_values, high_bit)
+    modules = (tags, file_slices, frame_stacks, pixel_values, high_bit, tiles, units)
     text = "".join(Path(module.__file__).read_text() for module in modules)
     words = set(re.findall(r"\w+", text)) & keyword_dict.keys()
     assert "RescaleSlope" in words
     assert words <= {keyword for keyword, _ in TAGS.values()}
     for tag, (keyword, vr) in TAGS.items():
-        assert (keyword, vr or dictionary_VR(tag)) == (keyword_for_tag(tag), dictionary_VR(tag))
+        if keyword != tag:
+            assert (keyword, vr) == (keyword_for_tag(tag), dictionary_VR(tag))
 
 
-def test_real_files(real_data):
+def test_every_real_image_is_taken(real_data):
+    made_up = real_data / "faults"
     files = sorted(path for path in real_data.rglob("*") if path.is_file())
-    outcomes = {path: taken(path) for path in files}
-    for folder in ("dcm_ct_uneven", "dcm_multi_echo", "dcm_pet_rtstruct/image", "dcm_mr_oblique"):
-        assert {outcomes[path] for path in (real_data / "volumes" / folder).iterdir()} == {True}
-    for folder in (
-        "volumes/dcm_mr_coronal",
-        "more_volumes/dcm_toshiba",
-        "more_volumes/dcm_ge_reversed_rows",
-    ):
-        assert {outcomes[path] for path in (real_data / folder).iterdir()} == {True}
-    assert {outcomes[path] for path in (real_data / "abdomen/fullres/dicom").iterdir()} == {False}
+    left = [path for path in files if not taken(path) and made_up not in path.parents]
+    assert len(files) > 300
+    assert [path for path in left if parse_file(path)] == []
+
+
+def test_the_files_that_come_with_pydicom_and_nibabel_are_left_alone_or_read_alike():
+    folders = [Path(pydicom.__file__).with_name("data"), Path(nibabel.__file__).parent]
+    files = [path for folder in folders for path in folder.rglob("*.dcm")]
+    found = {path.name for path in files if taken(path)}
+    assert {"chrH31.dcm", "chrRuss.dcm", "chrX2.dcm", "rtdose.dcm", "0.dcm"} <= found
+
+
+@pytest.mark.parametrize("compressor", ["", "JPEG", "JPEG2000"])
+def test_what_simpleitk_writes_is_taken(tmp_path, compressor):
+    image = sitk.GetImageFromArray(noise((1, 64, 80)) // 64)
+    image.SetMetaData("0008|0060", "CT")
+    sitk.WriteImage(image, tmp_path / "a.dcm", bool(compressor), compressor=compressor)
+    assert pydicom.dcmread(tmp_path / "a.dcm").InstanceNumber in (None, "")
+    assert taken(tmp_path / "a.dcm")
+
+
+def with_raw(image, keyword, vr, value):
+    image[keyword] = RawDataElement(Tag(keyword), vr, len(value), value, 0, False, True)
+    image.set_original_encoding(
+        False, True, "iso8859"
+    )  # or saving would parse it, and write it anew
+    return image
+
+
+@pytest.mark.parametrize(
+    "element",
+    [
+        ("InstanceNumber", "IS", b"  "),
+        ("InstanceNumber", "IS", b"7.0 "),
+        ("InstanceNumber", "IS", b"7.5 "),
+        ("InstanceNumber", "UN", b"7\0"),
+        ("TemporalPositionIndex", "UL", struct.pack("<2I", 1, 0)),
+        ("TemporalPositionIndex", "US", b"\2\0"),
+        ("TemporalPositionIndex", "IS", b"2 "),
+        ("DiffusionBValue", "DS", b"800 "),
+        ("EchoNumbers", "IS", b"1\\2 "),
+        ("ImagePositionPatient", "DS", b"\\\\"),
+        ("ImagePositionPatient", "DS", b"1\\2 "),
+        ("ImagerPixelSpacing", "DS", b"\\ "),
+        ("RescaleSlope", "DS", b"2\0"),
+        ("RescaleSlope", "DS", b"0 "),
+        ("SeriesDescription", "LO", b"T1\\T2 ~"),
+        ("SeriesDescription", "LO", b"Sch\xe4del\0"),
+        ("SeriesInstanceUID", "UI", b" 1.2.3+4"),
+    ],
+    ids=str,
+)
+def test_what_scanners_write_against_the_standard_is_taken(tmp_path, element):
+    path = save_dicom(tmp_path / "a.dcm", with_raw(dicom_slice(PIXELS, (0, 0, 0)), *element))
+    assert element[1].encode() + bytes(2 * (element[1] == "UN")) in path.read_bytes()
+    assert element[2] in path.read_bytes()
+    assert taken(path)
+
+
+@pytest.mark.parametrize("syntax", SYNTAXES)
+@pytest.mark.parametrize(
+    ("character_set", "text"),
+    [
+        ("ISO_IR 100", "Schädel"),
+        ("ISO_IR 192", "頭部 Schädel"),
+        ("ISO_IR 144", "Голова"),
+        ("GB18030", "头部"),
+        (["", "ISO 2022 IR 87"], "CT 頭部 5mm"),
+        (["ISO 2022 IR 13", "ISO 2022 IR 87"], "ﾑﾈ胸部"),
+        (["", "ISO 2022 IR 149"], "CT 머리"),
+    ],
+)
+def test_text_in_any_character_set_is_taken(tmp_path, syntax, character_set, text):
+    tags = {"SpecificCharacterSet": character_set, "SeriesDescription": text}
+    path = save_dicom(tmp_path / "a.dcm", dicom_slice(PIXELS, (0, 0, 0), syntax=syntax, **tags))
+    assert taken(path)
+    assert scan_files([str(path)])[0].series.description == text
+
+
+def test_each_character_set_has_pydicoms_codec():
+    for name, codec in CODECS.items():
+        assert (
+            codecs.lookup(codec).name == codecs.lookup(pydicom.charset.python_encoding[name]).name
+        )
+
+
+def diffusion_file(folder, syntax):
+    tags = {"DiffusionBValue": 800.0, "DiffusionGradientOrientation": [0.0, 1.0, 0.0]}
+    images = [
+        forms.image(z, z, EchoTime=30, TemporalPositionIdentifier=2, **tags) for z in range(3)
+    ]
+    shared = forms.item(PixelMeasuresSequence=forms.item(PixelSpacing=[2, 0.5]))
+    # A private group's tags do not count.
+    block = shared[0].private_block(0x0019, "MAKER", create=True)
+    block.add_new(0x01, "SQ", forms.item(PixelSpacing=[9, 9]))
+    forms.enhanced(folder, images, syntax=syntax, SharedFunctionalGroupsSequence=shared)
+    return folder / "enhanced.dcm"
+
+
+@pytest.mark.parametrize("syntax", SYNTAXES)
+def test_an_enhanced_file_is_taken(tmp_path, syntax):
+    path = diffusion_file(tmp_path, syntax)
+    assert taken(path)
+    last = scan_files([str(path)])[0].slices[-1]
+    assert (last.position_mm, last.plane.spacing_mm) == ((0, 0, 2), (0.5, 2))
+    assert (last.gradient, last.channel_key.b_value) == ((0, 1, 0), 800)
 
 
 @pytest.mark.parametrize("syntax", SYNTAXES)
@@ -106,7 +222,7 @@ def test_sequences_and_long_headers_are_stepped_over(
         dicom_slice(PIXELS, (1, -2.5, 3), syntax=syntax, **SCANNER_TAGS), undefined_length
     )
     image.private_block(0x0029, "MAKER", create=True).add_new(0x10, "OB", bytes(private_bytes))
-    assert taken(save_dicom(tmp_path / "a.dcm", image)) is True
+    assert taken(save_dicom(tmp_path / "a.dcm", image))
 
 
 def decimals(*values):
@@ -174,7 +290,7 @@ def test_every_legal_form_of_an_ordinary_slice_is_taken_and_read_alike(
         block = image.private_block(0x0019, "GEMS_ACQU_01", create=True)
         block.add_new(0x9C, "LO", ge[0])
         block.add_new(0xB3, "DS", ge[1])
-    assert taken(save_dicom(tmp_path / "a.dcm", image)) is True
+    assert taken(save_dicom(tmp_path / "a.dcm", image))
 
 
 @pytest.mark.parametrize("dtype", ["u1", "i1", "u2", "i2", "u4", "i4"])
@@ -185,42 +301,41 @@ def test_bits_above_the_stored_ones_are_dropped(tmp_path, dtype, unused):
     image.HighBit = image.BitsStored - 1
     image.PixelRepresentation = int(dtype[0] == "i")
     image.PixelData = random.Random(0).randbytes(PIXELS.size * bits // 8)
-    assert taken(save_dicom(tmp_path / "a.dcm", image)) is True
+    assert taken(save_dicom(tmp_path / "a.dcm", image))
 
 
 @pytest.mark.parametrize(
-    "tags",
+    ("tags", "cause"),
     [
-        {"SpecificCharacterSet": "ISO_IR 192", "SeriesDescription": "Schädel"},
-        {"ImageType": ["ORIGINAL", "MOSAIC"]},
-        {"ModalityLUTSequence": [Dataset()]},
-        {"NumberOfFrames": 2},
-        {"BitsStored": 12},
-        {"ImageType": ["ORIGINAL", "VFRAME"]},
-        {"DiffusionGradientDirectionSequence": [Dataset()]},
-        {"Modality": "RTDOSE"},
-        {"ImagePositionPatient": None},
-        {"ImagePositionPatient": [1, 2]},
-        {"RescaleSlope": 0},
-        {"syntax": uid.DeflatedExplicitVRLittleEndian},
+        ({}, None),
+        ({"BitsStored": 12}, "HighBit"),
+        ({"syntax": uid.DeflatedExplicitVRLittleEndian}, "deflated"),
     ],
     ids=str,
 )
-def test_anything_else_is_left_to_pydicom(tmp_path, tags):
-    assert taken(save_dicom(tmp_path / "a.dcm", dicom_slice(PIXELS, (0, 0, 0), **tags))) is None
+def test_info_and_debug_name_the_reader_and_the_cause(tmp_path, tags, cause):
+    for z, own in enumerate([{}, tags]):
+        save_dicom(tmp_path / f"{z}.dcm", dicom_slice(PIXELS % 100, (0, 0, z), **own))
+    done = run("info", tmp_path, "--json", "--debug")
+    (found,) = json.loads(done.stdout)
+    expected = f"pydicom, for 1 of 2 files, such as 1.dcm: .*{cause}.*" if cause else "built-in"
+    assert re.fullmatch(expected, found["reader"])
+    assert f"debug: {tmp_path}: the reader is {found['reader']}" in done.stderr
 
 
 @pytest.mark.parametrize("change", ["longer header", "cut short", "removed"])
-def test_pixels_are_not_read_from_where_they_no_longer_are(tmp_path, change):
+def test_pixels_are_not_read_from_where_they_no_longer_are(workers, tmp_path, change):
     path = save_dicom(tmp_path / "a.dcm", dicom_slice(PIXELS, (0, 0, 0)))
-    (image,) = scan_files(tmp_path, [str(path)])[0].at(path).slices
+    catalog = Catalog(str(path), workers)
+    volume = catalog.open(catalog.resolve(""))
     if change == "longer header":
         save_dicom(path, dicom_slice(PIXELS, (0, 0, 0), StudyID="12"))
     elif change == "cut short":
         path.write_bytes(path.read_bytes()[:-1])
     else:
         path.unlink()
-    assert not read_raw(image, np.empty_like(PIXELS.T, order="C"))
+    with pytest.raises(VolumeError, match=r"a\.dcm"):
+        volume.read([range(1)], range(1), verify=False)
 
 
 @pytest.mark.parametrize("syntax", SYNTAXES)
@@ -238,4 +353,4 @@ def test_a_damaged_header_is_left_alone_or_read_alike(tmp_path, syntax):
             data[at] = rng.choice([0, 1, 0xFF, *b"09-e.\\ ", rng.randrange(256)])
         path.write_bytes(data)
         outcomes.add(taken(path))
-    assert {None, True} <= outcomes
+    assert {False, True} == outcomes

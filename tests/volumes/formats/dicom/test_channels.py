@@ -6,6 +6,8 @@ import shutil
 import pytest
 
 from roicrop.errors import VolumeError
+from roicrop.volumes.discovery.catalog import Catalog
+from roicrop.volumes.formats.dicom import series
 from tests.helpers import run
 from tests.volumes.formats.dicom.forms import classic, corner, enhanced, image
 
@@ -122,3 +124,12 @@ def test_info_describes_the_channels(tmp_path):
     assert found["channels"] == 2
     assert found["channel_values"] == [{"echo_time_ms": 4.92}, {"echo_time_ms": 7.38125}]
     assert "channel 1: echo_time_ms 7.38125" in run("info", tmp_path).stdout
+
+
+@both_forms
+def test_time_points_that_share_a_key_are_opened_without_their_pixels(
+    workers, tmp_path, monkeypatch, form
+):
+    monkeypatch.setattr(series, "digests_of", lambda *_: pytest.fail("pixels were compared"))
+    catalog = Catalog(str(form(tmp_path, repeats(10, 10, 20))), workers)
+    assert catalog.open(catalog.resolve("")).header.channels == 3

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from roicrop.errors import VolumeError
@@ -36,7 +35,7 @@ _OF_INJECTION = (
 class PetTags:
     """One frame's tags, as text by name. An absent or empty one is left out."""
 
-    path: Path
+    path: str
     texts: dict[str, str]
     # From stored values to its Units, where that is a mapping's work and not the rescale's.
     scale: tuple[float, float] | None
@@ -70,7 +69,7 @@ class PetTags:
         )
 
 
-def read_pet_tags(path: Path, frames: list[int]) -> list[PetTags]:
+def read_pet_tags(path: str, frames: list[int]) -> list[PetTags]:
     import pydicom
 
     dataset = pydicom.dcmread(path, stop_before_pixels=True, force=True)
@@ -78,7 +77,7 @@ def read_pet_tags(path: Path, frames: list[int]) -> list[PetTags]:
     return [_of_frame(path, Tags(dataset, frame if enhanced else None)) for frame in frames]
 
 
-def _of_frame(path: Path, tags: Tags) -> PetTags:
+def _of_frame(path: str, tags: Tags) -> PetTags:
     values = {keyword: tags.get(keyword) for keyword in _OF_IMAGE}
     values |= {name: tags.private(*place) for name, place in _PRIVATE.items()}
     injections = _injections(tags)

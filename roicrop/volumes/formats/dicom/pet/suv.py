@@ -1,8 +1,6 @@
 """Rescaling a PET's slices, so that their real values are body-weight SUV."""
 
 from collections import defaultdict
-from dataclasses import replace
-from pathlib import Path
 
 from roicrop.runtime.workers import Workers
 from roicrop.volumes.formats.dicom.file_records import Slice
@@ -22,7 +20,7 @@ _FILES_AT_ONCE = 32
 
 def in_suv(stack: list[list[Slice]], workers: Workers) -> tuple[list[list[Slice]], tuple[str, ...]]:
     """Return the stack with each slice's own factor in its rescale, and the warnings."""
-    frames: dict[Path, list[int]] = defaultdict(list)
+    frames: dict[str, list[int]] = defaultdict(list)
     for group in stack:
         for image in group:
             frames[image.path].append(image.frame)
@@ -38,7 +36,7 @@ def in_suv(stack: list[list[Slice]], workers: Workers) -> tuple[list[list[Slice]
     def rescaled(image: Slice) -> Slice:
         key = image.path, image.frame
         slope, intercept = found[key].scale or (image.slope, image.intercept)
-        return replace(image, slope=slope * factor_of[key], intercept=intercept * factor_of[key])
+        return image._replace(slope=slope * factor_of[key], intercept=intercept * factor_of[key])
 
     return [list(map(rescaled, group)) for group in stack], warnings
 

@@ -1,0 +1,59 @@
+"""Decoding compressed frames straight from their bytes. Runs in a worker process.
+
+A stream that is lossy, damaged or at odds with its header is declined here, and goes to SimpleITK.
+Lossless JPEG and RLE need no NumPy, so a worker starts on them in half the time.
+"""
+
+from pathlib import Path
+
+from roicrop.runtime.native import native
+from roicrop.volumes.formats.dicom import syntaxes
+from roicrop.volumes.formats.dicom.file_records import Area, FrameForm
+from roicrop.volumes.formats.dicom.fragments import joined_fragments
+
+# A header is wrong if it promises a frame of more bytes than this, and this many times its data.
+_SUSPECT_BYTES = 64 << 20
+_SUSPECT_RATIO = 500
+
+
+def read_area(path: str, start: int, stop: int, form: FrameForm, area: Area) -> bytes | None:
+    """Decode from the frame that lies between two bytes of a file."""
+    try:
+        with Path(path).open("rb") as file:
+            file.seek(start)
+            stream = joined_fragments(file.read(stop - start))
+    except (OSError, ValueError):
+        return None
+    return None if is_too_short(stream, form) else decode_area(stream, form, area)
+
+
+def is_too_short(stream: bytes, form: FrameForm) -> bool:
+    size = form.rows * form.columns * form.pixel_bytes
+    return size > max(_SUSPECT_BYTES, _SUSPECT_RATIO * len(stream))
+
+
+def decode_area(stream: bytes, form: FrameForm, area: Area) -> bytes | None:
+    """Return the area's little-endian pixels, whose unused bits may hold anything."""
+    sizes = form.rows, form.columns, form.pixel_bytes, form.signed, form.bits_stored
+    match form.compression:
+        case syntaxes.JPEG_2000 | syntaxes.HTJ2K:
+            from roicrop.volumes.formats.dicom.jpeg2000 import decode_lossless
+
+            return decode_lossless(stream, form, area)
+        case syntaxes.JPEG_LS:
+            from roicrop.volumes.formats.dicom.jpeg_ls import decode_jpeg_ls
+
+            pixels = decode_jpeg_ls(stream, form)
+        case syntaxes.LOSSLESS_JPEG:
+            pixels = native.decode_lossless_jpeg(stream, *sizes)
+        case syntaxes.RLE:
+            pixels = native.decode_rle(stream, *sizes)
+        case _:
+            return None
+    if pixels is None or area == form.whole:
+        return pixels
+    row_bytes, width = form.columns * form.pixel_bytes, area.shape[1] * form.pixel_bytes
+    first = area.top * row_bytes + area.left * form.pixel_bytes
+    return b"".join(
+        pixels[at : at + width] for at in range(first, area.bottom * row_bytes, row_bytes)
+    )

@@ -1,0 +1,68 @@
+"""Reading only the areas that boxes need changes no patch."""
+
+import numpy as np
+import pydicom
+import pytest
+from numpy.testing import assert_array_equal
+from pydicom import uid
+
+from roicrop.volumes.buffers import Buffers
+from roicrop.volumes.discovery.catalog import Catalog
+from roicrop.volumes.formats.dicom.dicom_volume import DicomVolume
+from tests.helpers import LPS, noise, point, turned, write_dicom
+from tests.volumes.formats.dicom.test_codecs import jpeg_2000, with_frames
+
+
+@pytest.fixture(autouse=True)
+def junk_in_what_is_not_read(monkeypatch):
+    def take(self, shapes, dtype):
+        return [np.full(shape, np.nan if dtype.kind == "f" else 9999, dtype) for shape in shapes]
+
+    monkeypatch.setattr(Buffers, "take", take)
+
+
+@pytest.mark.parametrize(
+    ("form", "options"),
+    [
+        ("raw", {"interp": "nearest"}),
+        ("rescaled", {"fill": "edge"}),
+        ("rescaled", {"interp": "cubic", "orient": "LPS"}),
+        ("JPEG 2000", {"interp": "cubic", "orient": "LPS", "fill": "edge"}),
+    ],
+    ids=str,
+)
+def test_patches_are_those_of_whole_slices(cut, tmp_path, monkeypatch, form, options):
+    lps = turned(LPS @ np.diag([1, 1, 2, 1]), "zyx", (25, 10, -15))
+    each = {"RescaleSlope": range(1, 13)} if form == "rescaled" else {}
+    series = write_dicom(tmp_path / "s", noise((70, 50, 12)), lps, each=each)
+    for path in series.iterdir() if form == "JPEG 2000" else ():
+        with_frames(path, uid.JPEG2000Lossless, [jpeg_2000(pydicom.dcmread(path).pixel_array, 16)])
+    voxels = [(20, 30, 2, 1), (45, 12, 5, 1), (0, 49, 9, 1), (69, 0, 11, 1)]
+    rows = [point(*(lps @ voxel)[:3]) for voxel in voxels]
+    options |= {"size": (7, 5, 3), "spacing": 1.7}
+
+    within, told = DicomVolume.within, []
+    monkeypatch.setattr(
+        DicomVolume, "within", lambda v, areas: told.append(areas) or within(v, areas)
+    )
+    parts = cut(series, *rows, **options)
+    assert min(area[0] * area[1] for area in np.diff(told[0])[:, ::2] if area[0] > 0) < 70 * 50 / 4
+    monkeypatch.setattr(DicomVolume, "within", lambda volume, areas: volume)
+    for part, whole in zip(parts, cut(series, *rows, **options), strict=True):
+        assert np.isfinite(whole.array).all()
+        assert_array_equal(part.array, whole.array)
+
+
+@pytest.mark.parametrize(
+    "folder", ["volumes/dcm_mosaic_sag", "more_volumes/dcm_uih_tiles", "volumes/dcm_enhanced_mr"]
+)
+def test_areas_of_real_tiles_and_frames(workers, real_data, folder):
+    catalog = Catalog(str(real_data / folder), workers)
+    volume = catalog.open(catalog.resolve(""))
+    depth, channels = volume.header.grid.shape[2], range(volume.header.channels)
+    (whole,) = volume.read([range(depth)], channels, verify=True)
+    (part,) = volume.within(np.full((depth, 4), (20, 41, 25, 38))).read(
+        [range(2, 7)], channels, verify=True
+    )
+    assert_array_equal(part.voxels_czyx[..., 20:41, 25:38], whole.voxels_czyx[:, 2:7, 20:41, 25:38])
+    assert not np.array_equal(part.voxels_czyx, whole.voxels_czyx[:, 2:7])
