@@ -29,7 +29,9 @@ def best_matches(
     if len(center) and len(others_center):
         # Seen along one box's own edges, the boxes that are parallel to it equal their bounds.
         largest = edges[np.abs(edges[:, 0, 0]).argmax()]
-        frame = inverses(unit_columns(largest[None]))[0] if largest.any() else np.eye(3)
+        frame: Floats = np.eye(3)
+        if largest.any():
+            frame[:] = np.linalg.inv(unit_columns(largest))
         ours, theirs = _seen(frame, center, edges), _seen(frame, others_center, others_edges)
         all_ours, all_theirs = np.arange(len(center)), np.arange(len(others_center))
         for a, b in _near_pairs(ours.bounds, theirs.bounds, all_ours, all_theirs):
@@ -58,7 +60,7 @@ def _seen(frame: Floats, center: Floats, edges: Floats) -> _Boxes:
     # As [axis, box], since NumPy is slow along an axis of three.
     u, v, w = (frame @ edges[:, :, n].T for n in range(3))
     middle, sides = frame @ center.T, np.abs(u) + np.abs(v) + np.abs(w)
-    volume = np.abs((np.cross(u, v, axis=0) * w).sum(axis=0))
+    volume = np.abs(sum(w[n] * (u[n - 2] * v[n - 1] - u[n - 1] * v[n - 2]) for n in range(3)))
     return _Boxes(
         center,
         edges,
@@ -108,6 +110,8 @@ def _scores(ours: _Boxes, theirs: _Boxes, a: Ints, b: Ints) -> Floats:
     both = ours.volume[a] + theirs.volume[b]
     iou = np.divide(shared, both - shared, out=np.zeros(len(a)), where=are_solid).round(_DECIMALS)
     scores = np.where(iou > 0, iou, -np.inf)
+    if are_solid.all():
+        return scores
 
     for points, p, holders, h in ((ours, a, theirs, b), (theirs, b, ours, a)):
         if len(some := np.flatnonzero(~are_solid & (holders.volume[h] > 0))):

@@ -264,6 +264,8 @@ def _check_fit(rows: BoxTable, placed: Placed, grid: Grid, name: str) -> None:
     )
 
     outside = np.flatnonzero((fraction_within(center, edges, low, high) == 0) & (rows.fault == ""))
+    if not len(outside):
+        return
     gap = np.maximum(np.maximum(low - center - reach, center - reach - high), 0)[outside]
     distance_mm = np.linalg.norm(gap * grid.spacing_mm, axis=1)
     mirrored = transform(grid.world_to_voxel, placed.center_mm[outside] * _NEGATE_XY)

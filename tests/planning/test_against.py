@@ -78,6 +78,7 @@ def test_the_iou_agrees_with_a_count_of_voxels_on_a_fine_grid(tmp_path):
         assert found == pytest.approx(counted, abs=0.001)
 
 
+@pytest.mark.filterwarnings("ignore:there is no box")
 def test_where_tests_both_columns_and_leaves_the_ids_alone():
     assert list(compared(where="roicrop_iou<0.1")) == ["miss", "other"]
     assert list(compared(where=["roicrop_match==", "volume==a"])) == ["miss"]
@@ -167,6 +168,7 @@ def test_what_cannot_be_read_stops_the_run_and_names_the_set(options, words):
         compared(**options)
 
 
+@pytest.mark.filterwarnings("ignore:--where")
 def test_a_box_that_cannot_be_compared_fails_and_is_not_filtered_away(tmp_path):
     (tmp_path / "scans/c.nii").write_bytes(b"damaged")
     boxes = [corners(*BOX, volume=name) for name in ("a", "b", "c", "absent")]
