@@ -138,6 +138,7 @@ class Checked:
     labelled: dict[str, float] | None
     disk: dict[str, Any]
     findings: dict[str, list[str]]
+    hugging: dict[str, Any] | None
     diagnosis: dict[str, Any] | None
     hints: list[str]
     warnings: list[str]
