@@ -13,7 +13,7 @@ using Size = std::int64_t;
 constexpr Size kBlockBytes = 1 << 18;  // each block has codes of its own
 constexpr Size kHeaderBytes = 200;
 constexpr int kEndOfBlock = 256, kSymbols = 285;
-constexpr int kMaxBits = 14;  // so that four codes and the bits left over fit in a word
+constexpr int kMaxBits = 13;  // so that four codes and the bits left over fit in a word
 
 // Data goes a chunk at a time. A run is made of chunks that repeat the four bytes before them,
 // which suits voxels of one, two or four bytes.
@@ -23,37 +23,33 @@ constexpr int kChunksPerSample = 7;
 
 using Counts = std::array<std::uint32_t, kSymbols>;
 
-// Each symbol's code, with its first bit lowest.
-struct Codes {
-  std::uint32_t bits[kSymbols];
-  Byte length[kSymbols];
-};
+// Some bits at the top of a word, the first lowest, with their number in the word's lowest bits.
+// One look-up then gives both, and the number needs no mask to serve as a shift.
+using Code = std::uint64_t;
+using Codes = std::array<Code, kSymbols>;
+
+Code code_of(std::uint64_t bits, int length) { return bits << (64 - length) | length; }
+
+unsigned length_of(Code code) { return code & 63; }
 
 class BitWriter {
  public:
   explicit BitWriter(Byte* out) : out_(out) {}
 
-  // At most 56 bits may be added between two flushes.
-  void add(std::uint64_t bits, unsigned length) {
-    word_ |= bits << used_;
+  // The 52 bits of four codes and 7 left over stay clear of the lengths, which take 4 bits.
+  void write(std::uint64_t top_bits, unsigned length) {
+    word_ = word_ >> length | top_bits;
     used_ += length;
-  }
-
-  void flush() {
-    std::uint64_t word = word_;
+    std::uint64_t word = word_ >> (64 - used_);
 #if __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__
     word = __builtin_bswap64(word);
 #endif
     std::memcpy(out_, &word, sizeof word);
     out_ += used_ / 8;
-    word_ >>= used_ & ~7u;
-    used_ &= 7;
+    used_ %= 8;
   }
 
-  void write(std::uint64_t bits, unsigned length) {
-    add(bits, length);
-    flush();
-  }
+  void write(Code code) { write(code, length_of(code)); }
 
   Byte* end() const { return out_ + (used_ > 0); }
 
@@ -98,7 +94,7 @@ Codes codes_for(const Counts& counts) {
   std::sort(order.begin(), order.end());
 
   // Counting the rarest symbols as more common shortens the longest codes.
-  Codes codes;
+  std::array<int, kSymbols> lengths;
   for (std::uint32_t least = 1, longest = kMaxBits + 1; longest > kMaxBits; least *= 2) {
     Counts ascending;
     for (int n = 0; n < kSymbols; ++n) {
@@ -106,16 +102,17 @@ Codes codes_for(const Counts& counts) {
     }
     const auto depth = depths_of(ascending);
     longest = *std::max_element(depth.begin(), depth.begin() + kSymbols);
-    for (int n = 0; n < kSymbols; ++n) codes.length[order[n] & 0xffff] = Byte(depth[n]);
+    for (int n = 0; n < kSymbols; ++n) lengths[order[n] & 0xffff] = depth[n];
   }
 
   // Codes are given out in order of length, and within a length in order of symbol.
   std::uint32_t of_length[kMaxBits + 1] = {}, next[kMaxBits + 1] = {};
-  for (const int length : codes.length) ++of_length[length];
+  for (const int length : lengths) ++of_length[length];
   for (int n = 1; n <= kMaxBits; ++n) next[n] = (next[n - 1] + of_length[n - 1]) << 1;
+  Codes codes;
   for (int symbol = 0; symbol < kSymbols; ++symbol) {
-    const int length = codes.length[symbol];
-    codes.bits[symbol] = reversed(next[length]++, length);
+    const int length = lengths[symbol];
+    codes[symbol] = code_of(reversed(next[length]++, length), length);
   }
   return codes;
 }
@@ -156,29 +153,32 @@ Counts sampled_counts(const Byte* begin, const Byte* end) {
 
 void write_header(BitWriter& out, const Codes& codes, bool is_last) {
   constexpr int kOwnCodes = 2, kLengthSymbols = 19, kLengthBits = 4;
-  out.add(is_last, 1);
-  out.add(kOwnCodes, 2);
-  out.add(kSymbols - 257, 5);
-  out.add(kRunDistance - 1, 5);  // the distances 1 to 4 are listed
-  out.write(kLengthSymbols - 4, 4);
+  const auto write_length = [&](int length) {
+    out.write(code_of(reversed(length, kLengthBits), kLengthBits));
+  };
+  out.write(code_of(is_last, 1));
+  out.write(code_of(kOwnCodes, 2));
+  out.write(code_of(kSymbols - 257, 5));
+  out.write(code_of(kRunDistance - 1, 5));  // the distances 1 to 4 are listed
+  out.write(code_of(kLengthSymbols - 4, 4));
   // The first three would repeat a length, and are unused. The lengths 0 to 15 take four bits each.
-  for (int n = 0; n < kLengthSymbols; ++n) out.write(n < 3 ? 0 : kLengthBits, 3);
-  for (const int length : codes.length) out.write(reversed(length, kLengthBits), kLengthBits);
+  for (int n = 0; n < kLengthSymbols; ++n) out.write(code_of(n < 3 ? 0 : kLengthBits, 3));
+  for (const Code code : codes) write_length(length_of(code));
   // A usable set needs two codes, so the distance 3 is the bit 0, and the distance 4 the bit 1.
-  for (const int length : {0, 0, 1, 1}) out.write(reversed(length, kLengthBits), kLengthBits);
+  for (const int length : {0, 0, 1, 1}) write_length(length);
 }
 
 // `data` is the start of all that a run may refer to.
 BitWriter write_block(BitWriter out, const Byte* data, const Byte* at, const Byte* end,
                       const Codes& codes) {
   const auto write_four = [&](const Byte* bytes) {
-    std::uint64_t bits = 0;
-    unsigned length = 0;
-    for (int n = 3; n >= 0; --n) {
-      bits = bits << codes.length[bytes[n]] | codes.bits[bytes[n]];
-      length += codes.length[bytes[n]];
+    std::uint64_t bits = 0, lengths = 0;
+    for (int n = 0; n < 4; ++n) {
+      const Code code = codes[bytes[n]];
+      bits = bits >> length_of(code) | code;
+      lengths += code;
     }
-    out.write(bits, length);
+    out.write(bits, length_of(lengths));
   };
   while (end - at >= kChunk) {
     if (at == data || !repeats(at)) {
@@ -189,12 +189,12 @@ BitWriter write_block(BitWriter out, const Byte* data, const Byte* at, const Byt
     int chunks = 0;
     for (; chunks < kMostChunksInRun && end - at >= kChunk && repeats(at); ++chunks) at += kChunk;
     const RunLength run = run_length(chunks);
-    out.add(codes.bits[run.symbol], codes.length[run.symbol]);
-    out.add(run.extra, run.extra_bits);
-    out.write(1, 1);
+    out.write(codes[run.symbol]);
+    out.write(code_of(run.extra, run.extra_bits));
+    out.write(code_of(1, 1));
   }
-  for (; at < end; ++at) out.write(codes.bits[*at], codes.length[*at]);
-  out.write(codes.bits[kEndOfBlock], codes.length[kEndOfBlock]);
+  for (; at < end; ++at) out.write(codes[*at]);
+  out.write(codes[kEndOfBlock]);
   return out;
 }
 

@@ -43,7 +43,9 @@ bool find_votes(const SeparableTask& task, Index plane, Index row, const ColumnV
     const auto read = [&](const T* from) {
       if (whole_vectors) return load(from + x);
       float values[kLanes];
-      for (int i = 0; i < kLanes; ++i) values[i] = float(from[(x + i < width ? x + i : x) * stride]);
+      for (int i = 0; i < kLanes; ++i) {
+        values[i] = float(from[(x + i < width ? x + i : x) * stride]);
+      }
       return load(values);
     };
     Floats first = {}, second = {}, first_weight = {}, second_weight = {};

@@ -20,8 +20,8 @@ COMPRESSION_LEVEL = 1
 _GZIP_HEADER = b"\x1f\x8b\x08\0\0\0\0\0\0\xff"  # with no name and no time
 _ZLIB_HEADER = b"\x78\x01"
 _RAW = -isal_zlib.MAX_WBITS
-# Both deflaters are tried on a block of about this size, which is also the least patch worth it.
-_TRIAL_BYTES = 1 << 14
+# Both deflaters are tried on a block of about this size. A smaller patch would not repay that.
+_TRIAL_BYTES, _LEAST_BYTES = 8 << 10, 48 << 10
 _TRIAL_SLICES = 4
 # isal is taken where it saves more than this share.
 _WORTH_SAVING = 0.05
@@ -49,7 +49,7 @@ def zlib_stream(voxels: NDArray[Any]) -> Pieces:
 
 
 def _deflated(voxels: NDArray[Any]) -> bytes | memoryview:
-    if voxels.nbytes > _TRIAL_BYTES and _is_noise(voxels):
+    if voxels.nbytes >= _LEAST_BYTES and _is_noise(voxels):
         return _without_repeats(voxels)
     return _with_repeats(voxels)
 
