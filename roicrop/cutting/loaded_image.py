@@ -16,6 +16,7 @@ from roicrop.kernels.batch import Batch, Slab
 from roicrop.planning.images import Image
 from roicrop.planning.patches import Patches
 from roicrop.planning.sampling import Sampling, merged_spans
+from roicrop.volumes.formats.cutouts import Cutout
 
 AIR_HU = -1024.0
 # Only CT goes this low, in a volume that states no modality.
@@ -33,18 +34,18 @@ class LoadedImage:
     stored_type: np.dtype[Any]
     # They differ where a CT is stacked with other scans. `fill` is the first's.
     channel_fills: tuple[float | None, ...] = ()
-    # (slabs, 2): the rows that each slab holds, where those are not all.
-    rows: Ints | None = None
+    # (slabs, 4): each slab's first and stop row, and column, where it may not hold them all.
+    areas: Ints | None = None
 
     def sample(
         self, patches: Patches, sampling: Sampling, threads: int
     ) -> Iterator[tuple[int, NDArray[np.float32]]]:
         """Yield each patch's number and its values, [channel, z, y, x], in any order."""
         slabs = np.searchsorted(self.first_slices, sampling.spans[:, 0], side="right") - 1
-        if self.rows is not None:
-            held, needed = self.rows[slabs], sampling.rows
-            if (needed[:, 0] < held[:, 0]).any() or (needed[:, 1] > held[:, 1]).any():
-                raise ValueError("a box reads rows that the slab does not hold")
+        if self.areas is not None:
+            beyond = np.hstack([sampling.rows, sampling.columns]) - self.areas[slabs]
+            if (beyond[:, ::2] < 0).any() or (beyond[:, 1::2] > 0).any():
+                raise ValueError("a box reads voxels that the slab does not hold")
         alike = defaultdict(list)
         for n, (slab, size) in enumerate(zip(slabs.tolist(), patches.size.tolist(), strict=True)):
             alike[slab, tuple(size)].append(n)
@@ -63,9 +64,9 @@ class LoadedImage:
 
 def load_image(image: Image, backend: Backend, verify: bool, *, stack: bool = False) -> LoadedImage:
     spans = _spans_to_read(image)
-    rows = [_rows_to_read(image, span) for span in spans]
+    cutouts = [_cutout_to_read(image, span) for span in spans]
     with reading(image):
-        slabs = image.read(spans, verify=verify, rows=rows)
+        slabs = image.read(spans, verify=verify, cutouts=cutouts)
     fills = _fills(image, slabs[0], stack)
     return LoadedImage(
         image,
@@ -74,7 +75,7 @@ def load_image(image: Image, backend: Backend, verify: bool, *, stack: bool = Fa
         fills[0],
         slabs[0].voxels_czyx.dtype,
         tuple(fills),
-        np.array([[band.start, band.stop] for band in rows]),
+        np.array([[y.start, y.stop, x.start, x.stop] for _, y, x in cutouts]),
     )
 
 
@@ -96,11 +97,13 @@ def _spans_to_read(image: Image) -> list[range]:
     return merged_spans(np.array([[0, 1], *([span.start, span.stop] for span in image.spans)]))
 
 
-def _rows_to_read(image: Image, span: range) -> range:
-    if image.rows_by_slice is None or (span.start == 0 and _probes(image)):
-        return range(image.volume.header.grid.shape[1])
-    rows = image.rows_by_slice[span.start : span.stop]
-    return range(rows[:, 0].min(), rows[:, 1].max())
+def _cutout_to_read(image: Image, span: range) -> Cutout:
+    if image.areas is None or (span.start == 0 and _probes(image)):
+        width, height, _ = image.volume.header.grid.shape
+        return Cutout(span, range(height), range(width))
+    areas = image.areas[span.start : span.stop]
+    low, high = areas.min(axis=0), areas.max(axis=0)
+    return Cutout(span, range(low[0], high[1]), range(low[2], high[3]))
 
 
 def _fills(image: Image, first: Slab, stack: bool) -> list[float | None]:

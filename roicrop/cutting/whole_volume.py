@@ -169,9 +169,7 @@ def _under_labels(
     spans = plan_sampling(patches, mask.volume.header.grid, Interp.NEAREST, None).spans
     nearest = replace(mask.options, interp=Interp.NEAREST)
     # Under `--mask self`, all the volume's regions count, so that its patches share one scale.
-    mask = replace(
-        mask, options=nearest, spans=merged_spans(spans), rows_by_slice=None, own_regions=None
-    )
+    mask = replace(mask, options=nearest, spans=merged_spans(spans), areas=None, own_regions=None)
     cutter = MaskCutter(mask, options, CpuBackend())
     for n in range(len(slices)):
         ((_, labels, _),) = cutter.cut(plan.rows[:1], patches.take(slice(n, n + 1)), 1)

@@ -19,7 +19,7 @@ from roicrop.planning.plan import Plan
 from roicrop.planning.sampling import merged_spans, widened_areas
 from roicrop.regions.scan import Scan
 from roicrop.volumes.formats.block import BlockVolume
-from roicrop.volumes.formats.row_bands import Band
+from roicrop.volumes.formats.cutouts import Cutout
 from roicrop.volumes.labels import as_labels
 from roicrop.volumes.lining_up import (
     LOST_HEADER,
@@ -46,9 +46,7 @@ class Image:
     volume: Volume
     channels: range
     spans: list[range] = field(default_factory=list)
-    # (depth, 2): the rows that the patches which start at each slice read. None stands for all.
-    rows_by_slice: Ints | None = None
-    # For a volume that `ReadsAreas`, what the patches read of each slice.
+    # What the patches read of each slice, as `ReadsAreas` takes it. None stands for all of it.
     areas: Ints | None = None
     reaches_outside: bool = False
     # For `--mask self`: loads the regions that the patches are cut from, by their rows in the
@@ -75,30 +73,25 @@ class Image:
         """Note the slices, rows and columns that some more patches read. Each is (N, 2)."""
         known = np.array([[span.start, span.stop] for span in self.spans], np.int64).reshape(-1, 2)
         self.spans = merged_spans(np.vstack([known, spans]))
-        if self.rows_by_slice is None:
-            _, height, depth = self.volume.header.grid.shape
-            self.rows_by_slice = np.full((depth, 2), (height, 0))
-        np.minimum.at(self.rows_by_slice[:, 0], spans[:, 0], rows[:, 0])
-        np.maximum.at(self.rows_by_slice[:, 1], spans[:, 0], rows[:, 1])
-        # A mask's labels are checked in whole slices, and so is whether a scan looks like CT.
-        header = self.volume.header
-        if self.options.name != MASK and header.modality and isinstance(self.volume, ReadsAreas):
-            self.areas = widened_areas(self.areas, header.grid, spans, rows, columns)
+        self.areas = widened_areas(self.areas, self.volume.header.grid, spans, rows, columns)
 
     def read(
-        self, spans: list[range], *, verify: bool, rows: list[range] | None = None
+        self, spans: list[range], *, verify: bool, cutouts: list[Cutout] | None = None
     ) -> list[Slab]:
         """Return these runs of slices; a mask's as whole-numbered labels.
 
-        With `rows` for each span, its slab's other rows may hold anything.
+        With a cutout for each span, the voxels that no patch reads may hold anything.
         """
-        volume = self.stored
+        volume = self.volume
         try:
-            if rows and isinstance(volume, BlockVolume) and self._bands_serve(volume):
-                slabs = volume.read_bands(
-                    list(map(Band, spans, rows)), self.channels, verify=verify
-                )
-            elif rows and self.areas is not None and isinstance(volume, ReadsAreas):
+            if cutouts and isinstance(volume, BlockVolume) and self._cutouts_serve(volume):
+                slabs = volume.read_cutouts(cutouts, self.channels, verify=verify)
+            elif (
+                cutouts
+                and self.areas is not None
+                and isinstance(volume, ReadsAreas)
+                and self._areas_serve()
+            ):
                 slabs = volume.within(self.areas).read(spans, self.channels, verify=verify)
             else:
                 slabs = volume.read(spans, self.channels, verify=verify)
@@ -108,11 +101,15 @@ class Image:
             return [as_labels(self.source, slab, volume) for slab in slabs]
         return slabs
 
-    def _bands_serve(self, volume: BlockVolume) -> bool:
+    def _areas_serve(self) -> bool:
+        """A mask's labels are checked in whole slices, and so is whether a scan looks like CT."""
+        return self.options.name != MASK and bool(self.volume.header.modality)
+
+    def _cutouts_serve(self, volume: BlockVolume) -> bool:
         """A mask that may hold other values than labels is checked in whole slices."""
         stored, is_scaled = volume.header.stored_type, (volume.slope, volume.intercept) != (1, 0)
         only_labels = stored.kind in "iu" and stored.itemsize < 4 and not is_scaled
-        return volume.can_read_bands and (only_labels or self.options.name != MASK)
+        return volume.can_read_cutouts and (only_labels or self.options.name != MASK)
 
 
 def open_images(plan: Plan, group: Group) -> list[Image]:

@@ -15,12 +15,17 @@ from numpy.typing import NDArray
 from roicrop.errors import VolumeError
 from roicrop.kernels.batch import STORED_TYPES, Slab
 from roicrop.volumes.buffers import Buffers
+from roicrop.volumes.formats.cutouts import Cutout, room_for
 from roicrop.volumes.formats.file_watch import FileWatch
-from roicrop.volumes.formats.row_bands import Band, room_for
 from roicrop.volumes.gzip.inflate import MAX_RATIO, inflating
 from roicrop.volumes.gzip.planes import Planes
 from roicrop.volumes.source import ReaderTools
 from roicrop.volumes.volume import Header, make_slab, needs_converting
+
+# Whole rows pass through so much memory, which stays in the processor's cache.
+_SCRATCH_BYTES = 1 << 19
+
+_Read = Callable[[int, memoryview], None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,30 +79,41 @@ class BlockVolume:
         ]
 
     @property
-    def can_read_bands(self) -> bool:
-        """Whether `read_bands` serves. `--cache` checks whole slices, and so needs them."""
+    def can_read_cutouts(self) -> bool:
+        """Whether `read_cutouts` serves. `--cache` checks whole slices, and so needs them."""
         stored = self.header.stored_type
         is_cached = self.stream_start is not None and self.tools and self.tools.cache
         return not (self.interleaved or is_cached or needs_converting(stored, self.intercept))
 
-    def read_bands(self, bands: list[Band], channels: range, *, verify: bool) -> list[Slab]:
-        """Like `read`, but each slab holds nothing that means anything outside its band's rows."""
+    def read_cutouts(self, cutouts: list[Cutout], channels: range, *, verify: bool) -> list[Slab]:
+        """Like `read`, but each slab holds nothing that means anything outside its cutout."""
         grid, stored = self.header.grid, self.header.stored_type
-        width, height, depth = grid.shape
-        parts = room_for(bands, len(channels), (height, width), stored, self._buffers)
+        width, height, _ = grid.shape
+        parts = room_for(cutouts, len(channels), (height, width), stored, self._buffers)
         with self.watch.reading(), self._byte_reader(verify) as read:
             for place, channel in enumerate(channels):
-                for (slices, rows), part in zip(bands, parts, strict=True):
-                    first = ((channel * depth + slices.start) * height + rows.start) * width
-                    into = part[place, :, rows.start : rows.stop].view(np.uint8).data.cast("B")
-                    # Whole slices lie side by side in the file, and take one read.
-                    step = len(into) if len(rows) == height else len(into) // len(slices)
-                    for n, at in enumerate(range(0, len(into), step)):
-                        read(first * stored.itemsize + n * self._plane_bytes, into[at : at + step])
+                for cutout, part in zip(cutouts, parts, strict=True):
+                    self._read_cutout(read, cutout, channel, cutout.of(part)[place])
         return [
-            make_slab(part, band.slices, grid, self.slope, self.intercept)
-            for part, band in zip(parts, bands, strict=True)
+            make_slab(part, cutout.slices, grid, self.slope, self.intercept)
+            for part, cutout in zip(parts, cutouts, strict=True)
         ]
+
+    def _read_cutout(self, read: _Read, cutout: Cutout, channel: int, into: NDArray[Any]) -> None:
+        """A read takes whole rows, since one for each row's few columns would cost far more."""
+        (slices, rows, columns), (width, height, depth) = cutout, self.header.grid.shape
+        row_bytes = width * into.itemsize
+        start = ((channel * depth + slices.start) * height + rows.start) * row_bytes
+        if (len(rows), len(columns)) == (height, width):
+            read(start, _bytes_of(into))
+            return
+        at_once = max(1, _SCRATCH_BYTES // (len(rows) * row_bytes))
+        scratch = np.empty((at_once, len(rows), width), into.dtype)
+        for first in range(0, len(slices), at_once):
+            some = scratch[: len(slices) - first]
+            for number, whole_rows in enumerate(some, first):
+                read(start + number * self._plane_bytes, _bytes_of(whole_rows))
+            into[first : first + at_once] = some[:, :, columns.start : columns.stop]
 
     @property
     def can_stream(self) -> bool:
@@ -136,7 +152,7 @@ class BlockVolume:
         return slabs, each_slice()
 
     @contextmanager
-    def _byte_reader(self, verify: bool) -> Iterator[Callable[[int, memoryview], None]]:
+    def _byte_reader(self, verify: bool) -> Iterator[_Read]:
         """Yield a function that fills memory from some byte of the block on. Reads must ascend."""
         if self.stream_start is None:
             with self.path.open("rb", buffering=0) as file:

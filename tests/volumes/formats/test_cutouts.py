@@ -1,4 +1,4 @@
-"""Reading only the rows that patches need gives the patches that whole slices do."""
+"""Reading only the rows and columns that patches need gives the patches that whole slices do."""
 
 import os
 
@@ -11,23 +11,23 @@ from scipy.spatial.transform import Rotation
 from roicrop.errors import VolumeError
 from roicrop.volumes.buffers import Buffers
 from roicrop.volumes.formats.block import BlockVolume
-from roicrop.volumes.formats.row_bands import Band
+from roicrop.volumes.formats.cutouts import Cutout
 from tests.helpers import noise, patches, write_nifti, write_table
 from tests.volumes.formats.reading import open_volume
 from tests.volumes.formats.test_itk import write_itk
 
-SHAPE = (21, 90, 400)
+SHAPE = (71, 60, 400)
 
 
 @pytest.fixture
-def bands_read(monkeypatch):
-    """The bands that are read. Each is set among rows that would show in a patch."""
-    seen, read = [], BlockVolume.read_bands
-    monkeypatch.setattr(Buffers, "_block", lambda _, size: np.full(size, 0x7F, np.uint8))
+def cutouts_read(monkeypatch):
+    """The cutouts that are read. Each is set among values that would show in a patch."""
+    seen, read = [], BlockVolume.read_cutouts
+    monkeypatch.setattr(Buffers, "_block", lambda _, size: np.full(size, 0xFF, np.uint8))
     monkeypatch.setattr(
         BlockVolume,
-        "read_bands",
-        lambda self, bands, *rest, **named: seen.extend(bands) or read(self, bands, *rest, **named),
+        "read_cutouts",
+        lambda self, some, *rest, **named: seen.extend(some) or read(self, some, *rest, **named),
     )
     return seen
 
@@ -36,9 +36,12 @@ def scattered_boxes(rng):
     """Boxes in separate slices: upright or turned, on or off the grid, inside or at a face."""
     for z in range(5, SHAPE[2], 25):
         turn = Rotation.random(None, rng).as_matrix() if rng.random() < 0.5 else np.eye(3)
-        y = rng.choice([rng.uniform(-1, 90), rng.integers(90), rng.integers(90) + 0.5, 0, 89])
+        x, y = (
+            rng.choice([rng.uniform(0, n), rng.integers(n), rng.integers(n) + 0.5, 0, n])
+            for n in np.subtract(SHAPE[:2], 1)
+        )
         yield {
-            **{"space": "ras", "cx": rng.uniform(0, 20), "cy": y, "cz": z},
+            **{"space": "ras", "cx": x, "cy": y, "cz": z},
             **{f"size_{axis}": rng.integers(1, 10) for axis in "xyz"},
             **{f"r{i + 1}{j + 1}": turn[i, j] for i, j in np.ndindex(3, 3)},
         }
@@ -48,7 +51,7 @@ def scattered_boxes(rng):
 @pytest.mark.parametrize("size", [3, 17])
 @pytest.mark.parametrize("interp", ["nearest", "linear", "cubic"])
 def test_the_patches_are_those_of_whole_slices(
-    tmp_path, monkeypatch, bands_read, interp, size, fill
+    tmp_path, monkeypatch, cutouts_read, interp, size, fill
 ):
     rng = np.random.default_rng(size)
     scan, mask = tmp_path / "v.nii", tmp_path / "mask.nii.gz"
@@ -58,10 +61,10 @@ def test_the_patches_are_those_of_whole_slices(
     options = {"size": size, "interp": interp, "fill": fill, "mask": mask}
 
     found = patches(scan, boxes, **options)
-    monkeypatch.setattr(BlockVolume, "can_read_bands", False)
+    monkeypatch.setattr(BlockVolume, "can_read_cutouts", False)
     expected = patches(scan, boxes, **options)
 
-    assert np.median([len(band.rows) for band in bands_read]) < SHAPE[1] / 4
+    assert np.median([len(y) * len(x) for _, y, x in cutouts_read]) < SHAPE[0] * SHAPE[1] / 10
     assert [patch.status for patch in found] == ["ok"] * 16
     for ours, whole in zip(found, expected, strict=True):
         assert_array_equal(ours.array, whole.array)
@@ -69,31 +72,34 @@ def test_the_patches_are_those_of_whole_slices(
 
 
 @pytest.mark.parametrize("name", ["v.nii", "v.nii.gz", "v.mhd", "v.mha", "v.nrrd"])
-def test_each_band_holds_its_rows_in_little_more_than_their_memory(tmp_path, name):
+def test_each_cutout_holds_its_voxels_in_little_more_than_their_memory(tmp_path, name):
     voxels, path = noise(SHAPE), tmp_path / name
     _ = write_nifti(path, voxels) if ".nii" in name else write_itk(path, voxels, name != "v.mhd")
-    bands = [
-        Band(range(2), range(90)),
-        Band(range(7, 107), range(3, 9)),
-        Band(range(399, 400), range(89, 90)),
+    cutouts = [
+        Cutout(range(2), range(60), range(71)),
+        Cutout(range(7, 107), range(3, 9), range(40, 50)),
+        Cutout(range(107, 399), range(60), range(1)),
+        Cutout(range(399, 400), range(59, 60), range(71)),
     ]
-    slabs = open_volume(path).read_bands(bands, range(1), verify=True)
-    for (slices, rows), slab in zip(bands, slabs, strict=True):
-        assert slab.slices == slices
-        assert_array_equal(slab.voxels_czyx[0][:, rows], voxels.T[slices][:, rows])
+    slabs = open_volume(path).read_cutouts(cutouts, range(1), verify=True)
+    for cutout, slab in zip(cutouts, slabs, strict=True):
+        assert slab.slices == cutout.slices
+        assert_array_equal(cutout.of(slab.voxels_czyx)[0], voxels.T[np.ix_(*cutout)])
     low, high = np.lib.array_utils.byte_bounds(slabs[1].voxels_czyx)
-    assert high - low < 1.2 * 100 * 6 * voxels[:, 0, 0].nbytes
+    assert high - low < 1.2 * 100 * 6 * 10 * voxels.itemsize
 
 
-def test_a_file_cut_short_beyond_the_band_is_an_error(tmp_path):
+def test_a_file_cut_short_beyond_the_cutout_is_an_error(tmp_path):
     volume = open_volume(write_nifti(tmp_path / "v.nii", noise(SHAPE)))
     os.truncate(volume.path, volume.path.stat().st_size - 2)
     with pytest.raises(VolumeError, match="changed while"):
-        volume.read_bands([Band(range(2), range(3, 9))], range(1), verify=True)
+        volume.read_cutouts([Cutout(range(2), range(3, 9), range(5))], range(1), verify=True)
 
 
-def test_a_wrong_checksum_is_found_beyond_the_band(tmp_path):
+def test_a_wrong_checksum_is_found_beyond_the_cutout(tmp_path):
     path = write_nifti(tmp_path / "v.nii.gz", noise(SHAPE))
     path.write_bytes(path.read_bytes()[:-8] + b"sum!" + path.read_bytes()[-4:])
     with pytest.raises(VolumeError, match="damaged"):
-        open_volume(path).read_bands([Band(range(2), range(3, 9))], range(1), verify=True)
+        open_volume(path).read_cutouts(
+            [Cutout(range(2), range(3, 9), range(5))], range(1), verify=True
+        )
