@@ -108,7 +108,7 @@ class Options:
     )
     jobs: int = option(
         usable_cores, whole_from(1, 4096), Panel.RUN, "N",
-        "Threads. Default: the cores that this process may use.", short="-j", changes_patches=False,
+        "Cores to use. Default: all that this process may.", short="-j", changes_patches=False,
     )
     device: str = option(
         "auto", parsers.text, Panel.RUN, "DEVICE",
