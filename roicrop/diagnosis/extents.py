@@ -1,5 +1,6 @@
 """Boxes and regions by their *ends*: (..., 2, 3) low and high edges, in a volume's voxels."""
 
+import math
 from dataclasses import dataclass
 from itertools import product
 
@@ -10,8 +11,6 @@ from roicrop.geometry.axes import PERPENDICULAR
 from roicrop.geometry.grid import Grid, slice_index, transform
 from roicrop.planning.placement import Placed
 
-# Of a region in more parts than this, the smaller ones are passed over.
-_MAX_PARTS = 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,9 +38,9 @@ def ends_of(boxes: Placed, grid: Grid) -> Floats:
 
 
 def extents_of_region(
-    marked_xyz: Bools, corner: list[int], own: Grid, grid: Grid, *, by_slice: bool
+    marked_xyz: Bools, corner: list[int], own: Grid, grid: Grid, *, by_slice: bool, parts: int
 ) -> Floats:
-    """Return the ends in `grid` of a region and of its connected parts, each extent once.
+    """Return the ends in `grid` of a region and of its largest connected `parts`, each once.
 
     `marked_xyz` holds the region, and starts at the voxel `corner` of its `own` grid. With
     `by_slice`, the ends are those in each slice, of which a mask at an angle has none.
@@ -53,11 +52,11 @@ def extents_of_region(
     if by_slice and not is_aligned:
         return np.zeros((0, 2, 3))
     # Keeps the layout in memory, and so is several times as quick.
-    parts, count = ndimage.label(marked_xyz.T, np.ones((3, 3, 3), bool))
+    by_part, count = ndimage.label(marked_xyz.T, np.ones((3, 3, 3), bool))
     blocks: list[tuple[slice, ...]] = []
-    for numbered in [marked_xyz.view(np.uint8)] + [parts.T] * (count > 1):
+    for numbered in [marked_xyz.view(np.uint8)] + [by_part.T] * (count > 1):
         found = ndimage.find_objects(numbered.T)
-        largest = sorted(enumerate(found, 1), key=lambda pair: -_voxels(pair[1]))[:_MAX_PARTS]
+        largest = sorted(enumerate(found, 1), key=lambda pair: -_voxels(pair[1]))[:parts]
         for number, block in ((number, block[::-1]) for number, block in largest):
             if by_slice:
                 blocks += _in_each_slice(numbered[block] == number, block, cosines[2].argmax())
@@ -68,7 +67,7 @@ def extents_of_region(
 
 
 def _voxels(block: tuple[slice, ...]) -> int:
-    return int(np.prod([side.stop - side.start for side in block]))
+    return math.prod(side.stop - side.start for side in block)
 
 
 def _in_each_slice(

@@ -7,7 +7,7 @@ import numpy as np
 
 from roicrop.boxes.box_table import BoxTable, Texts, texts
 from roicrop.diagnosis.extents import Targets, extents_of_region
-from roicrop.diagnosis.row_labels import label_numbers, text_column
+from roicrop.diagnosis.row_labels import MAX_LABEL, label_numbers, text_column
 from roicrop.geometry.arrays import Bools, Floats, Ints
 from roicrop.geometry.grid import Grid, transform
 from roicrop.kernels import cpu
@@ -22,6 +22,8 @@ ANY = 0
 
 # More than this along a side would add time and no accuracy to a share.
 _MAX_SAMPLES = 512
+# A box may be tried with every target under hundreds of readings, so their number is bounded.
+_MAX_REGIONS, _MAX_PARTS = 1000, 200
 
 
 class Labelled:
@@ -77,19 +79,21 @@ class Labelled:
 
     def targets(self, grid: Grid, *, by_slice: bool) -> Targets:
         """Return the ends in `grid` of each region and of its parts, or of those in each slice."""
+        regions = self._extents if len(self._extents) <= _MAX_REGIONS else {}
         found = [
             (number, part)
-            for number, block in self._extents.items()
+            for number, block in regions.items()
             for part in extents_of_region(
                 np.any(self._labels_czyx[:, *block] == number, axis=0).T,
                 [side.start for side in block[::-1]],
                 self._header.grid,
                 grid,
                 by_slice=by_slice,
+                parts=min(_MAX_PARTS, 2 * _MAX_REGIONS // len(regions)),
             )
         ]
-        regions = np.array([number for number, _ in found], np.int64)
-        return Targets(np.array([ends for _, ends in found]).reshape(-1, 2, 3), regions)
+        numbers = np.array([number for number, _ in found], np.int64)
+        return Targets(np.array([ends for _, ends in found]).reshape(-1, 2, 3), numbers)
 
     def _if_present(self, numbers: Ints) -> Ints:
         if (numbers == ANY).all():  # finding the extents would load SciPy for nothing
@@ -100,7 +104,8 @@ class Labelled:
     def _extents(self) -> dict[int, tuple[slice, ...]]:
         from scipy import ndimage
 
-        found = ndimage.find_objects(self._labels_czyx, max(int(self._labels_czyx.max()), 1))
+        highest = min(max(int(self._labels_czyx.max()), 1), MAX_LABEL)
+        found = ndimage.find_objects(self._labels_czyx, highest)
         return {number: extent[1:] for number, extent in enumerate(found, 1) if extent}
 
     def _part(self, number: int) -> tuple[Slab, Grid]:

@@ -9,7 +9,7 @@ from roicrop.geometry.arrays import Ints
 
 NO_NUMBER = -1
 
-_MAX_LABEL = 1 << 24
+MAX_LABEL = 1 << 24
 # Two boxes of a volume often differ in class. More than that seldom all do.
 _DIFFERENT_IN_A_VOLUME = 3
 
@@ -40,7 +40,7 @@ def _number(cell: str) -> int:
         value = float(cell)
     except ValueError:
         return NO_NUMBER
-    return int(value) if value.is_integer() and 0 <= value <= _MAX_LABEL else NO_NUMBER
+    return int(value) if value.is_integer() and 0 <= value <= MAX_LABEL else NO_NUMBER
 
 
 def looks_of(numbers_by_volume: list[Ints]) -> Looks:

@@ -37,6 +37,8 @@ _NEAR = 0.5
 _SMALL_SAMPLE = 12, 600  # volumes, rows
 _LARGE_SAMPLE = 500, 10_000
 _FINALISTS = 8
+# No copy is resampled more finely than this. Such numbers are in some other unit.
+_LEAST_FACTOR = 0.05
 
 
 class ByMask(NamedTuple):
@@ -145,7 +147,7 @@ def _shrunk_to_fit(
     high[table.flat, 2] = np.nan_to_num(table.slice[table.flat])
     sound = (table.space == Space.VOXEL) & ((high >= low) & (low > -half / 4 - 1)).all(axis=1)
     factors = 1 / (high / np.concatenate(shapes)).max(axis=0, initial=1)
-    if sound.mean() >= 0.99 and factors.min() < _INSIDE:
+    if sound.mean() >= 0.99 and _LEAST_FACTOR <= factors.min() < _INSIDE:
         words = "x, y and z times at most {}, as on a copy with more voxels"
         yield scaled_suggestion(as_given(plan.options), int(sound.sum()), factors, words)
 

@@ -22,6 +22,8 @@ from roicrop.volumes.volume import Header
 _NO_ERROR, _FAR = 0.25, 200
 # Bounds the temporary arrays.
 _PAIRS_AT_ONCE = 1 << 17
+# Of more targets than this, as a mask's slices can give, a box is tried with the largest.
+_MAX_CANDIDATES = 2000
 _OUTWARD = np.array([[-1], [1]])
 
 
@@ -198,4 +200,8 @@ def _log_error(voxels: Floats) -> Floats:
 def _candidates(case: Case, region: int) -> Ints:
     targets = case.targets
     own = np.flatnonzero(targets.regions == region) if region != ANY else np.zeros(0, np.int64)
-    return own if len(own) else np.arange(len(targets.ends))
+    found = own if len(own) else np.arange(len(targets.ends))
+    if len(found) <= _MAX_CANDIDATES:
+        return found
+    voxels = np.ptp(targets.ends[found], axis=1).prod(axis=1)
+    return found[np.argsort(-voxels)[:_MAX_CANDIDATES]]

@@ -162,6 +162,10 @@ def test_without_a_mask_factors_are_one_reading_among_those_that_fit(volume, tmp
     assert "a wrong box can fit too" in run("check", volume, boxes).stderr
 
 
+def test_numbers_far_too_large_are_not_blamed_on_a_copy(volume, tmp_path):
+    assert hinted(volume, table(tmp_path / "b.csv", 1000 * LOW, 1000 * HIGH)) == []
+
+
 def test_crop_lists_the_readings_that_fit_and_says_that_it_cannot_choose(tmp_path):
     volume = write_nifti(tmp_path / "v.nii", np.zeros((40, 40, 8), np.uint8), np.eye(4))
     boxes = write_table(tmp_path / "b.csv", corners(-20, -30, 2, -10, -25, 6, space="lps"))
