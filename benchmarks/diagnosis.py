@@ -160,6 +160,7 @@ def main():
     parser.add_argument("--scan", action="append", choices=SCANS, help="Default: all.")
     parser.add_argument("--part", action="append", choices=["alone", "pairs", "jittered", "right"])
     parser.add_argument("--against", action="store_true", help="Give the regions as --against.")
+    parser.add_argument("--pairs", type=int, help="Plant only this many pairs, drawn at random.")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--verbose", action="store_true", help="List each case that went wrong.")
     given = parser.parse_args()
@@ -171,7 +172,7 @@ def main():
             print(f"{name} ({len(bench.numbers)} boxes)")
             for part in given.part or ["alone", "pairs", "jittered", "right"]:
                 counts = Counter()
-                for case, outcome, hints in run_part(bench, part):
+                for case, outcome, hints in run_part(bench, part, given.pairs):
                     counts[outcome] += 1
                     if given.verbose and outcome not in (
                         "first hint",
@@ -184,7 +185,7 @@ def main():
     print("All", *(f"  {part}: {summary(counts)}" for part, counts in totals.items()), sep="\n")
 
 
-def run_part(bench, part):
+def run_part(bench, part, pairs):
     if part == "right":
         for style in bench.styles:
             for space in ("voxel", "lps"):
@@ -192,7 +193,10 @@ def run_part(bench, part):
                 yield f"{style}, in {space}", "false hint" if hints else "no hint", hints
         return
     style = "ends jittered by 1, rounded" if part == "jittered" else "tight"
-    for planting in plantings(2 if part == "pairs" else 1):
+    chosen = plantings(2 if part == "pairs" else 1)
+    if part == "pairs" and pairs:
+        chosen = bench.rng.choice(chosen, pairs, replace=False)
+    for planting in chosen:
         yield " + ".join(planting.names), *bench.outcome(planting, style)
 
 

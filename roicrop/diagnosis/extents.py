@@ -12,7 +12,6 @@ from roicrop.geometry.grid import Grid, slice_index, transform
 from roicrop.planning.placement import Placed
 
 
-
 @dataclass(frozen=True, eq=False)
 class Targets:
     """What the boxes of one volume may have been drawn around."""

@@ -66,7 +66,8 @@ def diagnose_by_targets(plan: Plan, cases: list[Case], *, missing: bool) -> Hugg
     search = Search(plan, cases, missing)
     given, ranked = search.attempt(as_given(plan.options)), search.unscaled()
     ranked = sorted([*ranked, *search.on_copies(ranked[0])], key=lambda one: one.cost)
-    leading = [one for one in ranked if one.cost < ranked[0].cost + _FAR_BEHIND]
+    near = [one for one in ranked if one.matched.around.mean() >= search.most]
+    leading = [one for one in near if one.cost < near[0].cost + _FAR_BEHIND]
     better = [one for one in leading if search.beats(one, given)]
     # If none is clearly better, the given reading may still be off by a voxel.
     best = better[0] if better else search.best_count(given.reading)

@@ -45,6 +45,8 @@ _COST_OF_A_MISTAKE, _COST_OF_FACTORS = 1.5, 8
 _BEYOND_CHANCE = 6
 # With fewer, the factors have nearly as many numbers to choose as there are to fit.
 _ENOUGH_FOR_FACTORS = 3
+# Among more targets for each box than this, some factors or other will find one.
+_TOO_MANY_FOR_FACTORS = 1000
 # In voxels. Smaller offsets come from rounding, or from the count of voxels.
 _LEAST_OFFSET = 1.5
 # In voxels: copies differ this much in where they put their first voxel.
@@ -140,6 +142,8 @@ class Search:
         rows, matched = self.trial.rows, rival.matched
         if self._plan.options.reading.drawn_on or "--drawn-on" in rows.refuses:
             return []
+        if len(self.trial.box_of) > _TOO_MANY_FOR_FACTORS * len(self.trial):
+            return []
         # Among hundreds of readings, some are near a box or two by chance.
         is_likely = len(self.trial) >= _ENOUGH_FOR_FACTORS or not rival.reading.changes
         is_near = is_likely and matched.around.mean() >= MOST
@@ -179,6 +183,10 @@ class Search:
         ends = self.trial.ends(readings)
         if scale:
             ends = scale.applied(self.trial, reading, ends)
+        if scale and len(self.trial) >= scaling.ENOUGH_FOR_A_SLOPE:
+            ends -= np.array([self.trial.matched(own).shift(_UNKNOWN_ORIGIN) for own in ends])[
+                :, None, None
+            ]
         pairs = zip(readings, ends, strict=True)
         return [Attempt(one, self.trial.matched(own), scale) for one, own in pairs]
 
@@ -187,9 +195,8 @@ class Search:
         first, *others = self.counts_of(reading, scale)
         # Resampling can move all of a region's ends the same way, by half of the smaller voxel.
         forgiven = 0 if self._copy_steps is None else min(float(self._copy_steps.min()), 1) / 2
-        if scale:
-            forgiven = _UNKNOWN_ORIGIN
-            others = others if len(self.trial) >= scaling.ENOUGH_FOR_A_SLOPE else []
+        if scale and len(self.trial) < scaling.ENOUGH_FOR_A_SLOPE:
+            return first
         mending = [
             other
             for other in others

@@ -80,15 +80,25 @@ class Matched:
     def flush(self, within: float) -> Bools:
         return _at_every_end(np.abs(self.room) <= within)
 
-    def bias(self, forgiven_shift: float = 0) -> float:
-        """Return how far from flush the ends typically are, as the length of six means."""
+    @cached_property
+    def _typical_room(self) -> Floats:
+        """(2, 3): the mean among the boxes that are around their targets, with outliers held in."""
         room = self.room[self.around]
         if not len(room):
-            return math.inf
+            return np.full((2, 3), float(_FAR))
         middle = np.median(room, axis=0)
-        typical = np.clip(room, middle - 2, middle + 2).mean(axis=0)
-        shift = np.clip((typical[1] - typical[0]) / 2, -forgiven_shift, forgiven_shift)
-        return float(np.linalg.norm(typical - shift * _OUTWARD))
+        typical: Floats = np.clip(room, middle - 2, middle + 2).mean(axis=0)
+        return typical
+
+    def shift(self, at_most: float) -> Floats:
+        """Return the (3,) voxels by which the boxes typically lie beyond their targets."""
+        before, after = self._typical_room
+        shift: Floats = np.clip((after - before) / 2, -at_most, at_most)
+        return shift
+
+    def bias(self, forgiven_shift: float) -> float:
+        """Return how far from flush the ends typically are, as the length of six means."""
+        return float(np.linalg.norm(self._typical_room - self.shift(forgiven_shift) * _OUTWARD))
 
     def enclosing(self, within: float) -> Bools:
         return _at_every_end(self.room >= -within)
