@@ -4,6 +4,16 @@
 
 Each mistake is planted alone and in every pair that can occur. The script then does what the first
 hint says, up to three times, and compares the boxes with those that `planting.py` worked out.
+Each case ends as one of these:
+
+    first hint, later hint     the boxes are right after that hint, and get no other
+    changes nothing            they were right anyway, as for a mirrored box in the middle
+    nothing could tell         they are wrong, but by a copy's rounding as near as right ones
+    warned only                they are wrong, and check has findings but no hint that helps
+    said to be in doubt        they are wrong, and check names readings that do as well
+    said not to hug            they are wrong, and check says that some cut or miss their regions
+    called fine                they are wrong, and check says none of that
+    right but doubted          they are right, and get a hint
 """
 
 import argparse

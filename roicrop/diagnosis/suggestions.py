@@ -21,6 +21,7 @@ from roicrop.diagnosis.hints import (
 from roicrop.diagnosis.labelled import ANY, Labelled
 from roicrop.diagnosis.measures import share_inside
 from roicrop.geometry.arrays import Bools, Floats
+from roicrop.options.patch_options import SliceOrder
 from roicrop.planning.matching import Group
 from roicrop.planning.placement import place
 from roicrop.planning.plan import Plan
@@ -108,19 +109,19 @@ def diagnose(plan: Plan, headers: Headers, by_mask: ByMask | None = None) -> Dia
         tried, given, scores = _score(plan, headers, sample, promising, None)
         ranked = _ranked(promising, scores)
 
-    better = [
-        (len(reading.changes), suggestion(reading, score.fit))
-        for reading, score in ranked
-        if _clearly_better(score, given, tried)
+    better = [(r, score.fit) for r, score in ranked if _clearly_better(score, given, tried)]
+    by_changes = [
+        (len(reading.changes), suggestion(reading, fit))
+        for reading, fit in better
+        if better[0][1] - fit <= 0.02 * tried
     ]
+    # Some factors make nearly any boxes fit, so they push out no other reading.
     if by_mask is None and 5 * (tried - given.near) >= tried:
-        better += [(1, found) for found in _shrunk_to_fit(plan, headers, sample)]
-    if not better:
+        by_changes += [(1, found) for found in _shrunk_to_fit(plan, headers, sample)]
+    if not by_changes:
         return None
     # One mistake is likelier than two, so among nearly equal fits the fewest changes come first.
-    best = max(found.fit for _, found in better)
-    better.sort(key=lambda pair: pair[0])
-    close = [found for _, found in better if best - found.fit <= 0.02 * tried]
+    close = [found for _, found in sorted(by_changes, key=lambda pair: pair[0])]
     by_region = given.with_region > 0
     return Diagnosis(
         boxes=sum(len(group.rows) for group in plan.matches.groups),
@@ -145,6 +146,8 @@ def _shrunk_to_fit(
     half = np.where((table.shape == Shape.SPHERE)[:, None], 0, table.size / 2)
     low, high = table.center - half, table.center + half
     high[table.flat, 2] = np.nan_to_num(table.slice[table.flat])
+    if plan.options.patch.slice_order is SliceOrder.NUMBER:  # which may start anywhere
+        low[:, 2] = high[:, 2] = 0
     sound = (table.space == Space.VOXEL) & ((high >= low) & (low > -half / 4 - 1)).all(axis=1)
     factors = 1 / (high / np.concatenate(shapes)).max(axis=0, initial=1)
     if sound.mean() >= 0.99 and _LEAST_FACTOR <= factors.min() < _INSIDE:

@@ -162,6 +162,15 @@ def test_without_a_mask_factors_are_one_reading_among_those_that_fit(volume, tmp
     assert "a wrong box can fit too" in run("check", volume, boxes).stderr
 
 
+def test_factors_do_not_push_out_a_reading_that_leaves_overhangs(tmp_path):
+    volume = write_nifti(tmp_path / "v.nii", np.zeros((90, 20, 9), np.uint8))
+    low = np.array([(2, x, 2) for x in range(30, 89, 3)])
+    assert hinted(volume, table(tmp_path / "b.csv", low, low + 5))[:2] == [
+        "--columns x1=y1,y1=x1,x2=y2,y2=x2",
+        "--drawn-on PATH",
+    ]
+
+
 def test_numbers_far_too_large_are_not_blamed_on_a_copy(volume, tmp_path):
     assert hinted(volume, table(tmp_path / "b.csv", 1000 * LOW, 1000 * HIGH)) == []
 
