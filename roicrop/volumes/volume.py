@@ -98,7 +98,7 @@ class ReadsAreas(Protocol):
     """A volume that is quicker to read if it is told which part of each slice will be looked at."""
 
     def within(self, areas: Ints) -> Volume:
-        """Return a volume whose slabs may hold any finite values outside `areas`.
+        """Return a volume whose slabs may hold anything outside `areas`.
 
         Those are (depth, 4): the first row, the row after the last, and the same of the columns.
         A slice whose area is empty is read whole.

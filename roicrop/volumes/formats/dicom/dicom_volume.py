@@ -15,6 +15,7 @@ from roicrop.kernels.batch import Slab
 from roicrop.runtime.native import native
 from roicrop.runtime.workers import Workers
 from roicrop.volumes.buffers import Buffers
+from roicrop.volumes.formats.cutouts import Cutout, room_for
 from roicrop.volumes.formats.dicom.file_records import Area, ImageFile, Slice
 from roicrop.volumes.formats.dicom.frame_reader import Piece, is_raw, read_pieces, read_rows_into
 from roicrop.volumes.volume import Header, make_slab
@@ -48,17 +49,21 @@ class DicomVolume:
     def read(self, spans: list[range], channels: range, *, verify: bool) -> list[Slab]:
         grid = self.header.grid
         width, height, depth = grid.shape
-        shapes = [(len(channels), len(span), height, width) for span in spans]
-        arrays = self.buffers.take(shapes, self.header.stored_type)
-        areas = [[0, height, 0, width]] * depth if self.areas is None else self.areas.tolist()
+        areas = np.full((depth, 4), (0, height, 0, width)) if self.areas is None else self.areas
+        # Whole rows, since raw ones are read straight into their place.
+        bands = [Cutout(s, _rows_of(areas[s.start : s.stop]), range(width)) for s in spans]
+        dtype = self.header.stored_type
+        arrays = room_for(bands, len(channels), (height, width), dtype, self.buffers)
         wanted: list[_Wanted] = []
-        for span, array in zip(spans, arrays, strict=True):
-            if self.areas is not None and array.dtype.kind == "f":
-                array.fill(0)  # a kernel may give a voxel no weight, which a NaN would outlast
+        for (span, rows, _), array in zip(bands, arrays, strict=True):
+            if self.areas is not None and dtype.kind == "f":
+                # A kernel may give a voxel no weight, which a NaN would outlast.
+                array[:, :, rows.start : rows.stop] = 0
+            own_areas = list(map(Area._make, areas[span.start : span.stop].tolist()))
             for channel, planes in zip(channels, array, strict=True):
                 wanted += [
-                    (self.stack[position][channel], Area._make(areas[position]), plane)
-                    for position, plane in zip(span, planes, strict=True)
+                    (self.stack[position][channel], area, plane)
+                    for position, area, plane in zip(span, own_areas, planes, strict=True)
                 ]
         self._copy_in(wanted if self.rescaled else self._read_in_place(wanted))
         self._check_unchanged({image.path for image, _, _ in wanted})
@@ -75,7 +80,7 @@ class DicomVolume:
         for one in wanted:
             image, area, plane = one
             file = self.files[image.path]
-            if is_raw(file) and not is_tile(file, image):
+            if is_raw(file) and not _is_tile(file, image):
                 direct.append(one)
                 pieces.append(Piece(file, image.frame, area))
                 rows.append(plane[area.top : area.bottom])
@@ -109,9 +114,13 @@ class DicomVolume:
                 raise changed_meanwhile(path)
 
 
-def is_tile(file: ImageFile, image: Slice) -> bool:
+def _rows_of(areas: Ints) -> range:
+    return range(areas[:, 0].min(), areas[:, 1].max())
+
+
+def _is_tile(file: ImageFile, image: Slice) -> bool:
     assert file.stored
-    return (image.plane.height, image.plane.width) != file.stored.form.whole.shape
+    return (image.plane.height, image.plane.width) != file.stored.form[:2]
 
 
 def changed_meanwhile(path: Path | str) -> VolumeError:

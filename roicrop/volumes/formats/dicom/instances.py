@@ -22,6 +22,6 @@ def instance_order(stack: list[list[Slice]]) -> Ints | None:
 
 def identifiers(by_slice: list[list[_Value | None]]) -> tuple[tuple[_Value, ...], ...]:
     """Return each slice's distinct values, or nothing if none has any or two slices share one."""
-    own = tuple(tuple(v for v in dict.fromkeys(values) if v is not None) for values in by_slice)
+    own = tuple([tuple([v for v in dict.fromkeys(values) if v is not None]) for values in by_slice])
     every = [value for values in own for value in values]
     return own if every and len(set(every)) == len(every) else ()

@@ -52,7 +52,7 @@ class Tags:
 
     def get(self, keyword: str) -> Any:
         for place in self._places:
-            if (value := place.get(keyword)) not in (None, ""):
+            if (value := place.get(keyword)) is not None and value != "":
                 return value
         return None
 
@@ -97,6 +97,10 @@ class Tags:
     def number(self, *keywords: str) -> float | None:
         """Return the first of these tags that is a number. A malformed one is passed over."""
         for keyword in keywords:
+            if (value := self.get(keyword)) is None:
+                continue
+            if type(value) is float and math.isfinite(value):  # the usual case, in fewer steps
+                return value
             try:
                 if found := self.numbers(keyword, 1):
                     return found[0]
@@ -162,9 +166,7 @@ def has_odd_high_bit(dataset: Dataset) -> bool:
 
 
 def _values(value: Any) -> MutableSequence[Any]:
-    if type(value) is float:  # the usual case, and asking an abstract class is slow
-        return [value]
-    return value if isinstance(value, MutableSequence) else [value]
+    return value if isinstance(value, (list, MutableSequence)) else [value]
 
 
 def as_vector(numbers: Any) -> Vector:
