@@ -21,7 +21,7 @@ _TYPES = {
 }
 # ITK has buffers of a fixed size for a key and for a value.
 _LINE = re.compile(
-    r"([!-9;<>-~][ -9;<>-~]{0,199}?) *= *([^\x00-\x20=:][^\x00-\x1f]{0,3999}?) *\r?\n"
+    r"([!-9;<>-~][ -9;<>-~]{0,199}?) *= *([^\x00-\x20=:][^\x00-\x1f]{0,3999}?) *(?:\r?\n)?"
 )
 _SYNONYMS = {
     **dict.fromkeys(("Position", "Origin"), "Offset"),

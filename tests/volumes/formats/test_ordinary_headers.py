@@ -79,6 +79,12 @@ def test_all_that_simpleitk_writes_is_ordinary(tmp_path, suffix):
     assert open_volume(path).header.reader == BUILT_IN
 
 
+def test_an_mhd_needs_no_last_line_end(tmp_path):
+    path = write_itk(tmp_path / "v.mhd", noise())
+    path.write_bytes(path.read_bytes().rstrip())
+    assert_as_simpleitk(path)
+
+
 @pytest.mark.parametrize("shape", [(4, 5), (2, 3, 4, 5)])
 def test_a_metaimage_of_two_or_four_axes_is_ordinary(tmp_path, shape):
     image = sitk.GetImageFromArray(np.zeros(shape, np.int16), isVector=False)
