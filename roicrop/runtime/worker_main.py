@@ -2,10 +2,8 @@
 
 import os
 import pickle
-import shutil
 import signal
 import sys
-import tempfile
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -30,7 +28,7 @@ def _answer(function: Callable[..., Any], call: tuple[Any, ...]) -> Any:
 
 
 def main(scratch: str) -> None:
-    tempfile.tempdir = scratch
+    os.environ["TMPDIR"] = scratch
     warnings.simplefilter("ignore")
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # what native code prints must not mix with the replies
@@ -41,6 +39,8 @@ def main(scratch: str) -> None:
                 pickle.dump(_answer(function, call), replies, pickle.HIGHEST_PROTOCOL)
                 replies.flush()
     except (EOFError, BrokenPipeError):
+        import shutil
+
         shutil.rmtree(scratch, ignore_errors=True)  # a killed parent cannot remove it
 
 

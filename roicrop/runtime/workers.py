@@ -8,9 +8,7 @@ costs one volume and nothing reaches the terminal. Workers are fresh interpreter
 import os
 import pickle
 import signal
-import subprocess
 import sys
-import tempfile
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -43,6 +41,10 @@ class _Process:
     """One worker, with its own scratch folder."""
 
     def __init__(self) -> None:
+        # Most runs start no worker, and need neither.
+        import subprocess
+        import tempfile
+
         environment = os.environ | {
             "PYTHONPATH": os.pathsep.join(entry or "." for entry in sys.path),
             "OPENBLAS_NUM_THREADS": "1",

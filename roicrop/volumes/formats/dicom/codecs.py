@@ -4,8 +4,6 @@ A stream that is lossy, damaged or at odds with its header is declined here, and
 Lossless JPEG and RLE need no NumPy, so a worker starts on them in half the time.
 """
 
-from pathlib import Path
-
 from roicrop.runtime.native import native
 from roicrop.volumes.formats.dicom import syntaxes
 from roicrop.volumes.formats.dicom.file_records import Area, FrameForm
@@ -19,7 +17,7 @@ _SUSPECT_RATIO = 500
 def read_area(path: str, start: int, stop: int, form: FrameForm, area: Area) -> bytes | None:
     """Decode from the frame that lies between two bytes of a file."""
     try:
-        with Path(path).open("rb") as file:
+        with open(path, "rb") as file:  # noqa: PTH123 (pathlib is slow to import)
             file.seek(start)
             stream = joined_fragments(file.read(stop - start))
     except (OSError, ValueError):

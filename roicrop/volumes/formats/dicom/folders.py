@@ -1,7 +1,6 @@
 """Reading the headers of DICOM folders, each as seldom as memory allows."""
 
 import json
-import random
 import threading
 from collections import defaultdict
 from contextlib import suppress
@@ -71,6 +70,8 @@ class Folders:
         if len(left := [path for path in paths if path not in self._series]) < 2:
             return
         if self._shared:  # so that shards which start together read different folders
+            import random
+
             random.Random().shuffle(left)
         with thread_pool(self._workers.count) as pool:
             list(pool.map(self._survey_one, left))

@@ -42,7 +42,8 @@ def open_series(
     at_high_bit, bit_warnings = lies_at_high_bit(files)
     stacked = _stack(by_path, workers, at_high_bit)
     first = by_path[stacked.slices[0][0].path]
-    if suv and first.series.modality.upper() == PET_MODALITY:
+    wants_suv = suv and first.series.modality.upper() == PET_MODALITY
+    if wants_suv:
         from roicrop.volumes.formats.dicom.pet.suv import in_suv
 
         stack, value_warnings = in_suv(stacked.slices, workers)
@@ -94,18 +95,18 @@ def open_series(
         warnings=tuple(dict.fromkeys(warnings)),
         revision=1 if any(mends) else 0,
         revised_by_pixels=stacked.revised_by_pixels,
-        reader=_reader(files),
+        reader=_reader(files, in_suv=wants_suv),
     )
     return DicomVolume(header, stack, by_path, rescaled, at_high_bit, upside_down, workers, buffers)
 
 
-def _reader(files: list[ImageFile]) -> str:
+def _reader(files: list[ImageFile], *, in_suv: bool) -> str:
     if declined := [file for file in files if file.why_pydicom]:
         name, cause = Path(declined[0].path).name, declined[0].why_pydicom
         return f"pydicom, for {len(declined)} of {len(files)} files, such as {name}: {cause}"
     if any(file.stored and file.stored.form.compression == LOSSY_JPEG for file in files):
         return f"{BUILT_IN}, with SimpleITK for its {LOSSY_JPEG}"
-    return BUILT_IN
+    return f"{BUILT_IN}, with pydicom for the tags that --suv needs" if in_suv else BUILT_IN
 
 
 def _without_localizers(files: list[ImageFile]) -> tuple[list[ImageFile], bool]:
