@@ -123,8 +123,9 @@ class BoxTable:
     @property
     def lies_outside(self) -> Bools:
         """The rows that failed for their place alone, and so still have one."""
-        kinds = (FaultKind.OUTSIDE, FaultKind.OUTSIDE_UNLESS_MIRRORED)
-        outside: Bools = np.isin(self.fault_kind, kinds) & (self.fault != "")
+        outside: Bools = self.fault_kind == FaultKind.OUTSIDE
+        outside |= self.fault_kind == FaultKind.OUTSIDE_UNLESS_MIRRORED
+        outside[outside] = self.fault[outside] != ""
         return outside
 
     def count_own_voxels(self, rows: Ints) -> None:

@@ -119,8 +119,8 @@ def _located(rows: BoxTable, header: Header, options: PatchOptions, name: str) -
     """Place rows whose voxels, if they count any, are those of `header`."""
     grid = header.grid
     whole = rows.shape == Shape.WHOLE
-    round_ = np.isin(rows.shape, (Shape.SPHERE, Shape.POINT))
-    in_voxels = np.isin(rows.space, (Space.VOXEL, Space.NORMALIZED)) | whole
+    round_ = (rows.shape == Shape.SPHERE) | (rows.shape == Shape.POINT)
+    in_voxels = (rows.space == Space.VOXEL) | (rows.space == Space.NORMALIZED) | whole
     flat = rows.flat | (whole & (grid.shape[2] == 1))
     _check_stated_grids(rows, header, name)
     by_uid = slices_by_uid(rows, header)
@@ -200,7 +200,7 @@ def _check_numbers(
             f"{letter}2 is less than {letter}1. Check the order of the columns, and that they "
             "hold two corners and not a corner and a size.",
         )
-    sized = ~np.isin(rows.shape, (Shape.POINT, Shape.WHOLE))
+    sized = (rows.shape != Shape.POINT) & (rows.shape != Shape.WHOLE)
     least = np.where(corners[:, None], np.abs(sides), sides).min(axis=1)
     hint = " If its last voxel counts too, pass --inclusive-end."
     rows.fail(corners & (rows.space == Space.VOXEL) & (least == 0), f"The box has no extent.{hint}")
