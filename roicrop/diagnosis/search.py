@@ -216,12 +216,22 @@ class Search:
         if is_flush and not other.is_of_a_copy and (count > 1 or ours.sized.any()):
             return True
 
+        # Small boxes that are scattered in a large region can be read as large ones around it.
+        if _is_scattered(ours):
+            return False
         if count < (_ENOUGH_FOR_FACTORS if other.scale else _BEYOND_CHANCE):
             # A small box within a large region, as of a nodule in a lung, may well be right.
             is_plausible = theirs.around.mean() >= self.most or theirs.within.any()
             if (is_plausible and not self._missing) or (other.scale and not _sizes_agree(ours)):
                 return False
         return gain >= (0 if self._missing else 4) + 4 * math.sqrt(count)
+
+
+def _is_scattered(matched: Matched) -> bool:
+    """Whether the centres typically miss by more than jitter or uneven padding would explain."""
+    boxes, targets = matched.boxes[matched.around], matched.targets[matched.around]
+    beyond = np.abs((boxes - targets).mean(axis=1)) - (2 + np.ptp(targets, axis=1) / 10)
+    return bool(np.median(beyond.max(axis=1)) > 0)
 
 
 def _sizes_agree(matched: Matched) -> bool:

@@ -78,6 +78,18 @@ def test_small_boxes_within_a_large_region_get_no_hint(tmp_path):
     assert hinted(volume, boxes, "--mask", volume) == []
 
 
+def test_small_boxes_that_miss_a_large_region_are_mirrored_onto_it(tmp_path):
+    lung = np.zeros((96, 40, 18), np.uint8)
+    lung[56:92, 4:36, 2:16] = 1
+    volume = write_nifti(tmp_path / "v.nii", lung)
+    low = np.random.default_rng(2).integers((8, 6, 4), (32, 30, 10), (12, 3))
+    report = checked(volume, table(tmp_path / "b.csv", low, low + 2), "--mask", volume)
+    assert (
+        "0 of 12 hold a label as given; all 12 hold a label with --mirror x " in report["hints"][0]
+    )
+    assert "nothing here tells them apart" in report["hints"][-1]
+
+
 def test_the_parts_of_one_label_are_targets_in_a_mask_stored_otherwise(volume, tmp_path):
     stored = LPS @ np.array([[0, 1, 0, 0], [-1, 0, 0, SHAPE[1] - 1], [0, 0, 1, 0], [0, 0, 0, 1]])
     mask = write_nifti(tmp_path / "m.nii", blocks([1] * 8)[:, ::-1].swapaxes(0, 1), stored)
