@@ -22,7 +22,7 @@ class Suggestion:
     options: str
     meaning: str
     fit: int
-    factors: tuple[float, ...] | None = None
+    factors: list[float] | None = None
 
 
 def suggestion(reading: Alternative, fit: int) -> Suggestion:
@@ -33,7 +33,7 @@ def scaled_suggestion(
     reading: Alternative, fit: int, factors: Iterable[float], words: str
 ) -> Suggestion:
     """`words` describes the copy, and has {} in place of the factors."""
-    rounded = tuple(float(f"{factor:.3g}") for factor in factors)
+    rounded = [float(f"{factor:.3g}") for factor in factors]
     scaled = reading.adding(DRAWN_ON, words.replace("{}", listed(rounded, ", ")))
     return Suggestion(scaled.options, ", ".join(scaled.changes), fit, rounded)
 

@@ -107,7 +107,7 @@ def test_check_finds_the_box_that_is_on_another_region(ct, drawn, tmp_path):
 def test_check_takes_each_box_as_its_own_mask(ct, drawn):
     result = run("check", ct, drawn, "--mask", "self", "-j", 1)
     assert result.exit_code == 0
-    assert "Each box holds its own region" in result.stdout + result.stderr
+    assert "holds some of its own region" in result.stdout + result.stderr
 
 
 @only("folder", "seg")
