@@ -9,6 +9,7 @@ cores can shorten. It needs Linux, the `benchmark` extra, the right to trace a c
 """
 
 import argparse
+import re
 import shutil
 from dataclasses import replace
 
@@ -39,8 +40,9 @@ def gil_seconds(command, samples_file):
     spy = [ROICROP.with_name("py-spy"), "record", "--gil", "--nonblocking", "--format", "raw"]
     spy += ["--rate", SAMPLES_A_SECOND, "--output", samples_file, "--"]
     seconds(replace(command, arguments=[*spy, *command.arguments]))
-    stacks = samples_file.read_text().splitlines()
-    return sum(int(stack.rpartition(" ")[2]) for stack in stacks) / SAMPLES_A_SECOND
+    # A stack that changed as it was read can hold any bytes. Each ends in its count.
+    counts = re.findall(rb" (\d+)\n", samples_file.read_bytes())
+    return sum(map(int, counts)) / SAMPLES_A_SECOND
 
 
 def measure(work, grown, format, rounds):

@@ -126,7 +126,7 @@ def run_crop(
                 finish(out, lease, journal.path)
         hints += [_held_warning(writer.held)] if writer.held else []
         if 2 * tally.counts["failed"] > total:
-            from roicrop.diagnosis.suggestions import hints_for
+            from roicrop.diagnosis.fitting import hints_for
 
             hints += hints_for(plan, groups)
 

@@ -121,8 +121,8 @@ def _plan_boxes(
     states_no_space = boxes.any() and (table.space[boxes] == Space.UNSTATED).all()
     against = None
     if options.against is not None and not states_no_space:
-        from roicrop.planning.comparing import compare
-        from roicrop.planning.read_against import read_against
+        from roicrop.planning.against.comparing import compare
+        from roicrop.planning.against.reading import read_against
 
         against, warnings = read_against(options, catalog, regions.label_names)
         table.warnings += warnings

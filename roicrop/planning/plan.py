@@ -31,7 +31,7 @@ from roicrop.volumes.source import MissingVolumeError, Source
 from roicrop.volumes.volume import Header
 
 if TYPE_CHECKING:
-    from roicrop.planning.against import Against
+    from roicrop.planning.against.other_boxes import Against
     from roicrop.planning.drawn_on import DrawnOnVolume
     from roicrop.regions.mask_finder import MaskFinder
     from roicrop.regions.mask_labels import MaskLabels, MaskNumbering

@@ -8,8 +8,8 @@ import numpy as np
 
 from roicrop.boxes.box_table import Shape, Space
 from roicrop.commands.check.survey import Survey
+from roicrop.diagnosis.fitting import like_fractions, spread
 from roicrop.diagnosis.labelled import ANY
-from roicrop.diagnosis.suggestions import like_fractions, spread
 from roicrop.geometry.arrays import Bools, Floats, Ints
 
 # Shares this close to whole are whole: coordinates in files are rounded.

@@ -7,11 +7,11 @@ import numpy as np
 
 from roicrop.commands.check.survey import VOLUMES_DIAGNOSED, Survey, labelled_of
 from roicrop.diagnosis.extents import Targets, ends_of
+from roicrop.diagnosis.fitting import ByMask, diagnose, spread
 from roicrop.diagnosis.hints import Diagnosis
 from roicrop.diagnosis.hugging import Hugging, diagnose_by_targets
 from roicrop.diagnosis.labelled import ANY, Labelled
 from roicrop.diagnosis.row_labels import Looks, label_numbers, looks_of
-from roicrop.diagnosis.suggestions import ByMask, diagnose, spread
 from roicrop.diagnosis.trial import Case
 from roicrop.errors import VolumeError
 from roicrop.geometry.arrays import Bools, Ints

@@ -8,10 +8,10 @@ import numpy as np
 from roicrop.boxes.box_table import BoxTable, Shape, Texts, blank_texts
 from roicrop.cutting.empty_masks import rows_with_empty_masks
 from roicrop.diagnosis.extents import Targets
+from roicrop.diagnosis.fitting import fitting, spread
 from roicrop.diagnosis.labelled import ANY, Labelled
 from roicrop.diagnosis.measures import distance_outside_mm, share_inside, sides_mm
 from roicrop.diagnosis.row_labels import text_column
-from roicrop.diagnosis.suggestions import fitting, spread
 from roicrop.errors import VolumeError
 from roicrop.geometry.arrays import Bools, Floats, Ints
 from roicrop.options.image_options import MASK

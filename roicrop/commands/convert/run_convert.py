@@ -14,7 +14,7 @@ from roicrop.commands.convert.box_writers import MARKUPS_SUFFIX, TABLE_SUFFIXES,
 from roicrop.commands.convert.other_spaces import restate, upright, written_order
 from roicrop.commands.convert.patch_boxes import patch_boxes, writes_patches
 from roicrop.commands.summary import Notice, Tally
-from roicrop.diagnosis.suggestions import hints_for
+from roicrop.diagnosis.fitting import hints_for
 from roicrop.errors import OptionError, VolumeError
 from roicrop.geometry.arrays import Bools
 from roicrop.names import safe_name

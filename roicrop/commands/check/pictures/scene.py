@@ -20,7 +20,7 @@ from roicrop.kernels.batch import Interp, Slab
 from roicrop.volumes.volume import Header
 
 if TYPE_CHECKING:
-    from roicrop.planning.against import OtherBoxes
+    from roicrop.planning.against.other_boxes import OtherBoxes
 
 SCAN_INTERP = Interp.CUBIC
 

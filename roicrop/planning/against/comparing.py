@@ -16,7 +16,7 @@ from roicrop.geometry.arrays import Bools, Ints
 from roicrop.names import counted
 from roicrop.options.against_options import IOU, MATCH
 from roicrop.options.settings import Options
-from roicrop.planning.against import Against, OtherBoxes
+from roicrop.planning.against.other_boxes import Against, OtherBoxes
 from roicrop.planning.matching import references_of
 from roicrop.planning.option_checks import usable_rows
 from roicrop.planning.placement import place

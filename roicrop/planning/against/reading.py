@@ -8,7 +8,7 @@ from roicrop.errors import BoxFileError, OptionError
 from roicrop.names import counted
 from roicrop.options.against_options import IOU
 from roicrop.options.settings import Options
-from roicrop.planning.against import Against
+from roicrop.planning.against.other_boxes import Against
 from roicrop.planning.drawn_on import attach_drawn_on
 from roicrop.planning.matching import match
 from roicrop.planning.named_volumes import rows_by_volume

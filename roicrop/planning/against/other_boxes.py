@@ -1,4 +1,4 @@
-"""`--against`: a second set of boxes for the same volumes, placed in the patient."""
+"""The second set of boxes, placed in the patient."""
 
 from dataclasses import dataclass, field
 

@@ -1,0 +1,1 @@
+"""`--against`: a second set of boxes, with which each box is compared."""
