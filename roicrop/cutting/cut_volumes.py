@@ -48,10 +48,10 @@ def cut_volumes(
 
     `planned` holds the volumes whose plans are made already, and is emptied.
     """
-    jobs = share.jobs if share else plan.options.jobs
+    options = replace(plan.options, jobs=share.jobs) if share else plan.options
 
     def cut(cutter: Cutter, rows: Ints, threads: int) -> Result:
-        return deliver(cutter.cut(rows, threads, skip_empty=plan.options.skip_empty))
+        return deliver(cutter.cut(rows, threads, skip_empty=options.skip_empty))
 
     def fail(outcomes: list[Outcome], threads: int) -> Result:
         return deliver(outcomes)
@@ -60,7 +60,7 @@ def cut_volumes(
         part: VolumePlan, batches: list[RowBatch], scalings: Callable[[], Scalings] | None
     ) -> list[BatchTask[Result]]:
         try:
-            cutter = Cutter(part, plan.options, backend, scalings() if scalings else None)
+            cutter = Cutter(part, options, backend, scalings() if scalings else None)
         except VolumeError as error:
             failed = plan.outcomes_of(Unreadable(part.group, error))
             return [BatchTask(partial(fail, some)) for some in chunks(failed)]
@@ -75,7 +75,7 @@ def cut_volumes(
         def part_of(
             some: VolumePlan, memory_bytes: int, scalings: Callable[[], Scalings] | None
         ) -> Part[Result]:
-            batches = batches_of(some, replace(plan.options, jobs=jobs), backend, for_batch)
+            batches = batches_of(some, options, backend, for_batch)
             largest = max(batch.memory_bytes for batch in batches)
             return Part(partial(load, some, batches, scalings), memory_bytes, largest)
 
@@ -86,16 +86,16 @@ def cut_volumes(
             share.decline(group)
             return []
 
-        parts = in_parts(volume, for_slices, plan.options.patch.samples, ordered=ordered)
+        parts = in_parts(volume, for_slices, options.patch.samples, ordered=ordered)
         sizes = list(map(slices_bytes, parts))
         if whole_bytes > slices_bytes(volume):
             sizes[0] = max(for_slices, *sizes)
         # The first part takes the volume's statistics before it reads its own slices.
-        scalings = cache(partial(take_scalings, volume, plan.options, sizes[0]))
+        scalings = cache(partial(take_scalings, volume, options, sizes[0]))
         return [part_of(some, size, scalings) for some, size in zip(parts, sizes, strict=True)]
 
     memory_bytes = share.memory_bytes if share else None
-    results = walk(groups, open_, jobs=jobs, ordered=ordered, memory_bytes=memory_bytes)
+    results = walk(groups, open_, jobs=options.jobs, ordered=ordered, memory_bytes=memory_bytes)
     with closing(results):
         for result in results:
             if isinstance(result, Unreadable):

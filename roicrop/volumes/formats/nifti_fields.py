@@ -4,7 +4,6 @@ nibabel knows all this too, and the tests hold us to it. Importing it would be m
 run's time.
 """
 
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -90,16 +89,14 @@ def set_forms(fields: Fields, voxel_to_ras: Floats) -> None:
     rotation.
     """
     spacing = np.linalg.norm(voxel_to_ras[:3, :3], axis=0)
-    handedness, fields["quatern"] = _turn((voxel_to_ras[:3, :3] / spacing).tobytes())
+    handedness, fields["quatern"] = _turn(voxel_to_ras[:3, :3] / spacing)
     fields["pixdim"][:4] = handedness, *spacing
     fields["qoffset"] = voxel_to_ras[:3, 3]
     fields["srow"] = voxel_to_ras[:3]
 
 
-@lru_cache(64)  # a volume's patches mostly share their axes
-def _turn(unit_axes: bytes) -> tuple[int, Floats]:
+def _turn(axes: Floats) -> tuple[int, Floats]:
     """Return the handedness, and b, c and d of the nearest rotation, by Bar-Itzhack's method."""
-    axes = np.frombuffer(unit_axes).reshape(3, 3)
     handedness = 1 if np.linalg.det(axes) > 0 else -1
     axes = axes * [1, 1, handedness]
     twist = axes - axes.T
