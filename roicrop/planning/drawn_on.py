@@ -8,9 +8,9 @@ import numpy as np
 from roicrop.boxes.box_table import BoxTable, Space
 from roicrop.errors import VolumeError
 from roicrop.options.inputs import InMemory
-from roicrop.planning.matching import MissingPartnerError
+from roicrop.planning.matching import partner_error
 from roicrop.volumes.discovery.catalog import Catalog
-from roicrop.volumes.source import MissingVolumeError, Source
+from roicrop.volumes.source import Source
 from roicrop.volumes.volume import Header
 
 # Catalogs are searched by one thread at a time.
@@ -33,7 +33,7 @@ class DrawnOnVolume:
             with _PAIRING:
                 return self._others.partner(self._volume, self._reference, self._volumes)
         except VolumeError as error:
-            raise _naming_the_option(error) from error
+            raise partner_error("--drawn-on", error) from error
 
     @cached_property
     def header(self) -> Header:
@@ -41,12 +41,7 @@ class DrawnOnVolume:
         try:
             return self._others.open(source).header
         except VolumeError as error:
-            raise _naming_the_option(error) from error
-
-
-def _naming_the_option(error: VolumeError) -> VolumeError:
-    kind = MissingPartnerError if isinstance(error, MissingVolumeError) else VolumeError
-    return kind(f"--drawn-on: {error.message}", error.hint)
+            raise partner_error("--drawn-on", error) from error
 
 
 def attach_drawn_on(

@@ -59,6 +59,12 @@ class MissingPartnerError(VolumeError):
     """A volume has no mask, or no other image. Unlike a missing volume, this is never skipped."""
 
 
+def partner_error(option: str, error: VolumeError) -> VolumeError:
+    """Return the error for a file that `option` was to pair with a volume."""
+    kind = MissingPartnerError if isinstance(error, MissingVolumeError) else VolumeError
+    return kind(f"{option}: {error.message}", error.hint)
+
+
 def verdict_on(error: VolumeError, *, skip_missing: bool) -> tuple[str, Fault]:
     """Return the status of the rows whose volume gives this error, and their fault."""
     if isinstance(error, MissingVolumeError):

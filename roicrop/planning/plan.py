@@ -18,7 +18,7 @@ from roicrop.options.settings import Options
 from roicrop.planning.matching import (
     Group,
     Matches,
-    MissingPartnerError,
+    partner_error,
     verdict_on,
 )
 from roicrop.planning.outcomes import Outcome
@@ -27,7 +27,7 @@ from roicrop.runtime.faults import Fault
 from roicrop.runtime.schedule import Unreadable, each
 from roicrop.volumes.discovery.catalog import Catalog
 from roicrop.volumes.formats.file_source import FileSource
-from roicrop.volumes.source import MissingVolumeError, Source
+from roicrop.volumes.source import Source
 from roicrop.volumes.volume import Header
 
 if TYPE_CHECKING:
@@ -77,8 +77,7 @@ class Plan:
                 sources.append(self._partner(group, image.name))
             except VolumeError as error:
                 option = "--mask" if image.name == MASK else f"--with {image.name}"
-                kind = MissingPartnerError if isinstance(error, MissingVolumeError) else VolumeError
-                raise kind(f"{option}: {error.message}", error.hint) from error
+                raise partner_error(option, error) from error
         return sources
 
     def transform_file(self, group: Group, name: str) -> Source:
@@ -87,8 +86,7 @@ class Plan:
                 is_only = not self.catalogs[MAIN].has_several_places
             return self.transforms[name].find(group.source, group.reference, is_only=is_only)
         except VolumeError as error:
-            kind = MissingPartnerError if isinstance(error, MissingVolumeError) else VolumeError
-            raise kind(f"--transform {name}: {error.message}", error.hint) from error
+            raise partner_error(f"--transform {name}", error) from error
 
     def _partner(self, group: Group, name: str) -> Source:
         if name == MASK and self.options.mask_is_self:
