@@ -137,7 +137,7 @@ def run_crop(
         failed=tally.counts["failed"],
         resumed=resumed,
         filtered=plan.matches.filtered,
-        volumes=len(tally.volumes),
+        volumes=len(tally.counted.volumes),
         seconds=round(time.perf_counter() - began, 3),
         device=backend.name,
         reading=plan.table.reading,

@@ -62,31 +62,34 @@ class Tally:
 
     def __init__(self, plan: Plan) -> None:
         self._plan, self.counted = plan, Counted()
-        self.counts, self.volumes = self.counted.statuses, self.counted.volumes
-        self._orientations = self.counted.orientations
-        self._failures, self._warnings = self.counted.failures, self.counted.warnings
+
+    @property
+    def counts(self) -> Counter[str]:
+        """The rows of each status."""
+        return self.counted.statuses
 
     def add_all(self, other: Counted) -> None:
-        self.counts.update(other.statuses)
-        self.volumes.update(other.volumes)
-        self._orientations.update(other.orientations)
-        for ours, theirs in ((self._failures, other.failures), (self._warnings, other.warnings)):
+        own = self.counted
+        own.statuses.update(other.statuses)
+        own.volumes.update(other.volumes)
+        own.orientations.update(other.orientations)
+        for ours, theirs in ((own.failures, other.failures), (own.warnings, other.warnings)):
             for kind, (index, notice) in theirs.items():
                 self._note(ours, kind, notice.message, index, notice.boxes)
 
     def add(self, outcome: Outcome) -> None:
-        index, matches = outcome.index, self._plan.matches
-        self.counts[outcome.status] += 1
+        index, matches, own = outcome.index, self._plan.matches, self.counted
+        own.statuses[outcome.status] += 1
         if outcome.status == "failed" and outcome.fault:
             message, kind = outcome.fault
-            self._note(self._failures, message if kind is FaultKind.OTHER else kind, message, index)
+            self._note(own.failures, message if kind is FaultKind.OTHER else kind, message, index)
         elif outcome.status == "ok":
-            self.volumes.add(matches.volume_names[index])
-            self._orientations.add(outcome.orientation)
+            own.volumes.add(matches.volume_names[index])
+            own.orientations.add(outcome.orientation)
             if note := matches.id_note(index):
-                self._note(self._warnings, _CHANGED_ID, note, index)
+                self._note(own.warnings, _CHANGED_ID, note, index)
             for note in filter(None, [matches.table.warning[index], *outcome.notes]):
-                self._note(self._warnings, note, note, index)
+                self._note(own.warnings, note, note, index)
 
     def _note(
         self, kinds: _Kinds, kind: Hashable, message: str, index: int, boxes: int = 1
@@ -102,23 +105,23 @@ class Tally:
         kinds[kind] = first, notice
 
     def failures(self) -> list[Notice]:
-        return _in_order(self._failures)
+        return _in_order(self.counted.failures)
 
     def late_warnings(self) -> list[str]:
         """Return what can be said of the whole run only at its end."""
         return [*self._mixed_orientations(), *self._plan.cache_warnings]
 
     def _mixed_orientations(self) -> list[str]:
-        if len(self._orientations) < 2 or self._plan.options.patch.orient is not None:
+        if len(self.counted.orientations) < 2 or self._plan.options.patch.orient is not None:
             return []
-        codes = ", ".join(sorted(self._orientations))
+        codes = ", ".join(sorted(self.counted.orientations))
         return [
             f"the patches' axes run in mixed directions ({codes}); --orient RAS makes them alike"
         ]
 
     def warnings(self) -> list[Notice]:
         general = [*self._plan.warnings, *self.late_warnings()]
-        return [*map(Notice, general), *_in_order(self._warnings)]
+        return [*map(Notice, general), *_in_order(self.counted.warnings)]
 
 
 def _in_order(kinds: _Kinds) -> list[Notice]:

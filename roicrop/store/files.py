@@ -56,13 +56,20 @@ def unfinished(path: Path) -> Path:
 def whole_file(path: Path, temporary: Path | None = None) -> Iterator[Path]:
     """Yield a temporary path, and give the file its name only once the block has written it."""
     temporary = temporary or unfinished(path)
+    with _renaming(temporary, path):
+        yield temporary
+
+
+@contextmanager
+def _renaming(temporary: Path | str, path: Path | str) -> Iterator[None]:
+    """Rename the file after the block, or remove it if the block fails."""
     with writing(path):
         try:
-            yield temporary
-            temporary.replace(path)
+            yield
+            os.replace(temporary, path)  # noqa: PTH105 (see write_whole)
         except BaseException:
             with suppress(OSError, UnicodeEncodeError):
-                temporary.unlink()
+                Path(temporary).unlink()
             raise
 
 
@@ -90,19 +97,11 @@ def create_once(path: Path, text: str, scratch: Path) -> bool:
 
 
 def write_whole(path: Path | str, *pieces: bytes | memoryview) -> Checksum:
-    """As `whole_file` does, but without pathlib, which takes as long as a small patch does."""
+    """Write a `whole_file`. This avoids pathlib, which takes as long as a small patch does."""
     folder, name = os.path.split(path)
     temporary = os.path.join(folder, f".{name}.part")  # noqa: PTH118
-    with writing(path):
-        try:
-            with open(temporary, "wb", buffering=0) as file:  # noqa: PTH123
-                checksum = write_pieces(file.fileno(), list(pieces))
-            os.replace(temporary, path)  # noqa: PTH105
-        except BaseException:
-            with suppress(OSError, UnicodeEncodeError):
-                Path(temporary).unlink()
-            raise
-    return checksum
+    with _renaming(temporary, path), open(temporary, "wb", buffering=0) as file:  # noqa: PTH123
+        return write_pieces(file.fileno(), list(pieces))
 
 
 def write_pieces(descriptor: int, pieces: Pieces, before: Checksum = (0, 0)) -> Checksum:
