@@ -1,6 +1,5 @@
 """Which volume a box file belongs to, for rows that do not say."""
 
-import threading
 from collections import defaultdict
 from contextlib import suppress
 from functools import cached_property
@@ -33,7 +32,6 @@ class Pairing:
 
     def __init__(self, files: list[FoundFile], catalog: Catalog, *, skip_missing: bool) -> None:
         self._catalog, self._skip_missing = catalog, skip_missing
-        self._lock = threading.Lock()
         by_folder = defaultdict(list)
         for file in files:
             if is_volume_file(file.path.name):
@@ -67,7 +65,7 @@ class Pairing:
         """A SEG or an RTSTRUCT goes by its series, then by its frame of reference, then by name."""
         if self.is_only_presumed(file):
             return Paired("", True)
-        with self._lock:
+        with self._catalog.searching:
             names = file.names or (without_suffix(file.path.name),)
             for uid in filter(self._names_a_volume, drawn_on.series_uids):
                 return Paired(uid, True)
@@ -87,7 +85,7 @@ class Pairing:
         return None
 
     def source(self, reference: str) -> Source:
-        with self._lock:
+        with self._catalog.searching:
             return self._catalog.resolve(reference, paired=True)
 
     def _only_volume(self, drawn_on: DrawnOn) -> Paired:

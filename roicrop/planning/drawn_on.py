@@ -1,6 +1,5 @@
 """`--drawn-on`: the other volume in whose voxels a volume's boxes are given."""
 
-import threading
 from functools import cache, cached_property
 
 import numpy as np
@@ -12,9 +11,6 @@ from roicrop.planning.matching import partner_error
 from roicrop.volumes.discovery.catalog import Catalog
 from roicrop.volumes.source import Source
 from roicrop.volumes.volume import Header
-
-# Catalogs are searched by one thread at a time.
-_PAIRING = threading.Lock()
 
 
 class DrawnOnVolume:
@@ -30,7 +26,7 @@ class DrawnOnVolume:
     @cached_property
     def source(self) -> Source:
         try:
-            with _PAIRING:
+            with self._volumes.searching:
                 return self._others.partner(self._volume, self._reference, self._volumes)
         except VolumeError as error:
             raise partner_error("--drawn-on", error) from error

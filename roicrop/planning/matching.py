@@ -151,8 +151,8 @@ def _resolve(
             if status == "skipped":
                 faults[number], reasons[number] = "", error.message
             elif kinds[number] == FaultKind.NO_VOLUME:
-                nearest = catalog.nearest(reference) if error.hint is None else None
-                faults[number] += f" The nearest is {nearest!r}." if nearest else ""
+                if error.hint is None and (suggestion := catalog.suggestion(reference)):
+                    faults[number] += f" {suggestion}"
                 faults[number] += " Pass --skip-missing to skip such rows."
     open_rows = (table.fault == "") & (skipped == "")
     open_rows &= np.array([isinstance(item, str) for item in found], bool)[owner]

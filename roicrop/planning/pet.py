@@ -30,8 +30,6 @@ def require_pet(plan: Plan) -> None:
 
 
 def _is_pet(plan: Plan, group: Group, name: str) -> bool:
-    source = group.source
-    if name != MAIN:
-        source = plan.catalogs[name].partner(source, group.reference, plan.catalogs[MAIN])
+    source = group.source if name == MAIN else plan.partner(group, name)
     series = source.dicom_series()
     return series is not None and series.modality.upper() == PET_MODALITY

@@ -1,6 +1,5 @@
 """The plan of a run before any header is read: its boxes, their ids, and their volumes."""
 
-import threading
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -15,12 +14,7 @@ from roicrop.errors import VolumeError
 from roicrop.geometry.arrays import Ints
 from roicrop.options.image_options import MAIN, MASK
 from roicrop.options.settings import Options
-from roicrop.planning.matching import (
-    Group,
-    Matches,
-    partner_error,
-    verdict_on,
-)
+from roicrop.planning.matching import Group, Matches, partner_error, verdict_on
 from roicrop.planning.outcomes import Outcome
 from roicrop.regions.box_regions import BoxRegions
 from roicrop.runtime.faults import Fault
@@ -51,7 +45,6 @@ class Plan:
     drawn_on: "dict[Source, DrawnOnVolume]" = field(default_factory=dict)  # by the volume to cut
     against: "Against | None" = None
     transforms: "dict[str, TransformFinder]" = field(default_factory=dict)  # by image name
-    _lock: threading.Lock = field(default_factory=threading.Lock)
 
     @property
     def table(self) -> BoxTable:
@@ -74,7 +67,7 @@ class Plan:
         sources = [group.source]
         for image in self.options.images[1:]:
             try:
-                sources.append(self._partner(group, image.name))
+                sources.append(self.partner(group, image.name))
             except VolumeError as error:
                 option = "--mask" if image.name == MASK else f"--with {image.name}"
                 raise partner_error(option, error) from error
@@ -82,16 +75,17 @@ class Plan:
 
     def transform_file(self, group: Group, name: str) -> Source:
         try:
-            with self._lock:
+            with self.catalogs[MAIN].searching:
                 is_only = not self.catalogs[MAIN].has_several_places
             return self.transforms[name].find(group.source, group.reference, is_only=is_only)
         except VolumeError as error:
             raise partner_error(f"--transform {name}", error) from error
 
-    def _partner(self, group: Group, name: str) -> Source:
+    def partner(self, group: Group, name: str) -> Source:
+        """Return the group's mask, or its `--with` image of that name."""
         if name == MASK and self.options.mask_is_self:
             return self._own_files(group)
-        with self._lock:
+        with self.catalogs[MAIN].searching:
             if name == MASK and self.masks:
                 return self.masks.find(group.source, group.reference)
             return self.catalogs[name].partner(group.source, group.reference, self.catalogs[MAIN])
@@ -134,7 +128,7 @@ class Plan:
     def _all_masks(self) -> Iterator[Source]:
         for group in self.matches.groups if self.masks else []:
             with suppress(VolumeError):
-                yield self._partner(group, MASK)
+                yield self.partner(group, MASK)
 
     def header_of(self, group: Group) -> Header:
         """Raises unless the group's boxes can be placed, which may take `--drawn-on` too."""

@@ -53,7 +53,7 @@ def test_a_source_in_memory_is_found_by_name_and_read(workers):
     assert_array_equal(slab.voxels_czyx[0].T, VOXELS[::-1, :, 2:5])
     assert catalog.sources() == sources
     assert catalog.resolve("case_1_boxes", paired=True) is sources[0]
-    assert catalog.nearest("caes_2") == "case_2"
+    assert catalog.suggestion("caes_2") == "The nearest is 'case_2'."
     for name in ("case_3", "folder/case_1"):
         with pytest.raises(MissingVolumeError):
             catalog.resolve(name)

@@ -2,6 +2,7 @@
 
 import logging
 import re
+import threading
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
@@ -61,9 +62,13 @@ class Catalog:
         never a volume. In `shared`, the shards of a run tell one another what they have found.
         """
         self.workers, self.cache, self.out = workers, cache, out
+        # A search fills indexes as it goes, so a thread holds this while it finds a volume here,
+        # or one of this catalog's partners in another.
+        self.searching = threading.Lock()
         self._tools = ReaderTools(workers, Buffers(), cache, suv)
         self._stack, self._shared = stack, shared
         self._resolved: set[Source] = set()
+        self._opened: set[Source] = set()
         found, self._archives = (
             find_locations(volumes, out) if isinstance(volumes, str) else ([], [])
         )
@@ -257,8 +262,8 @@ class Catalog:
     def _sources(self) -> list[Source]:
         return self.sources()
 
-    def nearest(self, reference: str) -> str | None:
-        return self._index.nearest(reference)
+    def suggestion(self, reference: str) -> str:
+        return self._index.suggestion(reference)
 
     def sources(self, *, each_series: bool = False) -> list[Source]:
         """Return every volume. Unless `each_series`, a folder of several series is one source."""
@@ -279,7 +284,9 @@ class Catalog:
             volume = source.open(self._tools)
         except OSError as error:
             raise VolumeError(f"{error.filename or source}: {reason(error)}.") from error
-        _log.debug("%s: the reader is %s", source, volume.header.reader)
+        if source not in self._opened:
+            self._opened.add(source)
+            _log.debug("%s: the reader is %s", source, volume.header.reader)
         return volume
 
     def rest(self) -> None:

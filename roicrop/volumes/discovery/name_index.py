@@ -178,16 +178,22 @@ class NameIndex:
     def _by_real_path(self) -> dict[Hashable, Source]:
         return {real_place(entry): entry for entry in self._entries}
 
-    def nearest(self, reference: str) -> str | None:
-        """Return the name most like `reference`, among those that start or end most like it."""
+    def suggestion(self, reference: str) -> str:
+        """Return a sentence with the name most like `reference`, or with a sample of the names.
+
+        Only the names that start or end most like it are compared.
+        """
         wanted = stem(reference.replace("\\", "/").rpartition("/")[2]).casefold()[:300]
         candidates: dict[str, str] = {}
         for step, names in self._sorted_names.items():
             at = bisect(names, (wanted[::step], ""))
             near = names[max(at - _NEIGHBOURS, 0) : at + _NEIGHBOURS]
             candidates |= {key[::step]: name for key, name in near}
-        best = difflib.get_close_matches(wanted, candidates, n=1, cutoff=0)
-        return candidates[best[0]] if best else None
+        if close := difflib.get_close_matches(wanted, candidates, n=1):
+            return f"The nearest is {candidates[close[0]]!r}."
+        for name in candidates.values():
+            return f"The volumes have names such as {name!r}."
+        return ""
 
     @cached_property
     def _sorted_names(self) -> dict[int, list[tuple[str, str]]]:

@@ -63,6 +63,14 @@ def test_no_match_suggests_the_nearest_and_two_list_both(lookup, files):
     assert "b/ct.nii" in both
 
 
+def test_a_name_unlike_any_is_shown_what_the_names_look_like(lookup, tmp_path):
+    for name in ("p1.nii", "p2.nii"):
+        write_nifti(tmp_path / "in" / name, constant(0), np.eye(4))
+    (message,) = lookup(tmp_path / "in", "1.3.6.1.4.1.14519.5.2")
+    assert "The nearest" not in message
+    assert "The volumes have names such as 'p" in message
+
+
 def test_one_volume_does_not_take_the_rows_of_others(cut, files):
     rows = [point(0, 0, 0, volume=name, diameter=1) for name in ("007", "008", "")]
     assert [p.status for p in cut(files / "007.nii.gz", *rows)] == ["ok", "failed", "ok"]

@@ -39,7 +39,7 @@ from roicrop.volumes.formats.dicom.character_sets import CODECS
 from roicrop.volumes.formats.dicom.decode import decode_frames
 from roicrop.volumes.formats.dicom.frame_reader import Piece, is_raw, read_pieces
 from roicrop.volumes.formats.dicom.pydicom_headers import parse_file
-from tests.helpers import dicom_slice, noise, run, save_dicom
+from tests.helpers import dicom_slice, noise, run, save_dicom, write_dicom
 from tests.volumes.formats.dicom import forms
 
 ROUNDS = 25 * int(os.environ.get("ROICROP_FUZZ_ROUNDS", 40))
@@ -321,6 +321,12 @@ def test_info_and_debug_name_the_reader_and_the_cause(tmp_path, tags, cause):
     expected = f"pydicom, for 1 of 2 files, such as 1.dcm: .*{cause}.*" if cause else "built-in"
     assert re.fullmatch(expected, found["reader"])
     assert f"debug: {tmp_path}: the reader is {found['reader']}" in done.stderr
+
+
+def test_debug_names_a_volumes_reader_once(tmp_path):
+    write_dicom(tmp_path / "in", np.zeros((4, 4, 3), np.int16), np.eye(4))
+    done = run("crop", tmp_path / "in", "-o", tmp_path / "out", "--size", 2, "--debug")
+    assert done.stderr.count("the reader is") == 1
 
 
 @pytest.mark.parametrize("change", ["longer header", "cut short", "removed"])
