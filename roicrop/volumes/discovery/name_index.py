@@ -189,11 +189,12 @@ class NameIndex:
             at = bisect(names, (wanted[::step], ""))
             near = names[max(at - _NEIGHBOURS, 0) : at + _NEIGHBOURS]
             candidates |= {key[::step]: name for key, name in near}
+        if not candidates:
+            return ""
         if close := difflib.get_close_matches(wanted, candidates, n=1):
             return f"The nearest is {candidates[close[0]]!r}."
-        for name in candidates.values():
-            return f"The volumes have names such as {name!r}."
-        return ""
+        example = next(iter(candidates.values()))
+        return f"The volumes have names such as {example!r}."
 
     @cached_property
     def _sorted_names(self) -> dict[int, list[tuple[str, str]]]:
