@@ -11,13 +11,13 @@ from roicrop.geometry.axes import LPS_TO_RAS, code_of_axes
 from roicrop.options.settings import Options
 from roicrop.runtime.schedule import Unreadable, each
 from roicrop.runtime.workers import Workers
-from roicrop.volumes.discovery.catalog import Catalog
+from roicrop.volumes.discovery.catalog import Catalog, VolumeReading
 from roicrop.volumes.source import Source
 from roicrop.volumes.volume import Header
 
 _NOTABLE_DEGREES = 0.1
 # Those of `crop`'s keywords that it has too.
-INFO_KEYWORDS = {"series", "modality", "suv", "stack", "jobs"}
+INFO_KEYWORDS = {*VolumeReading._fields, "jobs"}
 
 
 @dataclass(frozen=True)
@@ -52,14 +52,7 @@ def describe_volumes(options: Options) -> tuple[list[VolumeInfo], list[str]]:
     main = options.images[0]
     run.begin()
     with Workers(options.jobs) as workers:
-        catalog = Catalog(
-            main.path,
-            workers,
-            series=main.series,
-            modality=main.modality,
-            suv=options.suv,
-            stack=options.stack,
-        )
+        catalog = Catalog(main.path, workers, VolumeReading.of(main, options))
         sources = catalog.sources()
         volumes = [
             VolumeInfo(found.item.name, str(found.item), error=str(found.error))

@@ -20,7 +20,7 @@ from roicrop.records.written_files import manifest_entries
 from roicrop.runtime.workers import Workers
 from roicrop.store import migrations
 from roicrop.store.edits import edited_among
-from roicrop.volumes.discovery.catalog import Catalog
+from roicrop.volumes.discovery.catalog import Catalog, VolumeReading
 from roicrop.volumes.volume import Header
 
 _FAILURES_LISTED = 10
@@ -117,10 +117,8 @@ def _outdated(record: dict[str, Any], attempts: Attempts) -> dict[str, int]:
         def headers() -> Callable[[str], Header | None]:
             """The scans are searched for only if the folder alone does not tell."""
             with suppress(VolumeError):
-                stack = bool(record["options"].get("stack"))
-                catalog = Catalog(
-                    from_record(record["inputs"].get("volumes")), workers, stack=stack
-                )
+                volumes = from_record(record["inputs"].get("volumes"))
+                catalog = Catalog(volumes, workers, VolumeReading.recorded(record["options"]))
                 return migrations.nifti_headers(catalog, catalog.resolve)
             return lambda name: None
 

@@ -11,7 +11,6 @@ from roicrop.options.box_options import BoxOptions
 from roicrop.options.declaration import Naming, options_of
 from roicrop.options.image_options import ALL, MAIN, MASK, ImageOptions
 from roicrop.options.inputs import BoxesLike, InMemory, VolumesLike, path_or_data
-from roicrop.options.output_formats import FORMAT_RULES
 from roicrop.options.parsers import parts_of, refusal
 from roicrop.options.patch_options import PatchOptions
 from roicrop.options.sample_options import SampleOptions
@@ -48,9 +47,7 @@ def parse_options(
         run.pop("mask_interp", None)  # it has no effect, so it must not stop a resume
     paths |= run.get("with_", {})
 
-    if FORMAT_RULES[run["format"]].stacks:
-        run["stack"] = True
-
+    run |= value_rules.implied_by_format(run["format"])
     images = _images(given, paths, patch.interp, run)
     if run.get("joint_stats"):
         images = value_rules.with_joint_statistics(images)
@@ -69,7 +66,7 @@ def _images(
 ) -> tuple[ImageOptions, ...]:
     named, for_all = _by_image(given, list(paths))
     shared = _parsed(ImageOptions, for_all)
-    images, stacked = [], run.get("stack", False)
+    images = []
     main: dict[str, Any] = {}
     of_use: set[str] = set()
     for name, own in named.items():
@@ -82,7 +79,7 @@ def _images(
         values |= {option: value for option, value in shared.items() if option not in own}
         if name == MAIN:
             main = values
-        values = value_rules.with_implied(values, main, run["format"], stacked=stacked)
+        values = value_rules.with_implied(values, main, run)
 
         # What is given for all may be of use to only some.
         idle = value_rules.without_effect(ImageOptions(name, paths[name], **values))
@@ -91,7 +88,7 @@ def _images(
                 raise value_rules.refuse_without_effect(option, name, needs)
         values = {option: value for option, value in values.items() if option not in idle}
         of_use |= values.keys()
-        images.append(ImageOptions(name, paths[name], interp, stacked=stacked, **values))
+        images.append(ImageOptions(name, paths[name], interp, **values))
 
     for option, needs in value_rules.without_effect(images[0]).items():
         if option not in of_use and not _is_default(option, shared.get(option)):

@@ -18,13 +18,19 @@ _TAKING_STATISTICS = (
 _OF_SCALING = ("clip", "normalize", "range", "stats", "stats_of", "background")
 
 
+def implied_by_format(format: str) -> dict[str, Any]:
+    """Return the options of the whole run that its format turns on."""
+    return {"stack": True} if FORMAT_RULES[format].stacks else {}
+
+
 def with_implied(
-    values: dict[str, Any], main: Mapping[str, Any], format: str, *, stacked: bool
+    values: dict[str, Any], main: Mapping[str, Any], run: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """Add what the format and `--stack` imply to an image's parsed options."""
-    if stacked and "dtype" in main:
-        values = {"dtype": main["dtype"]} | values
-    rules = FORMAT_RULES[format]
+    """Add what the run's format and `--stack` imply to an image's parsed options."""
+    if run.get("stack"):
+        of_main = {"dtype": main["dtype"]} if "dtype" in main else {}
+        values = of_main | values | {"stacked": True}
+    rules = FORMAT_RULES[run["format"]]
     values = {**rules.defaults, **values}
     if rules.value_range and values.get("normalize") is Normalize.MINMAX:
         values = {"range": rules.value_range} | values

@@ -42,7 +42,7 @@ from roicrop.regions.box_regions import BoxRegions
 from roicrop.regions.labels import left_out_warning, read_label_names, require_names
 from roicrop.regions.reader import RegionReader
 from roicrop.runtime.workers import Workers
-from roicrop.volumes.discovery.catalog import Catalog
+from roicrop.volumes.discovery.catalog import Catalog, VolumeReading
 from roicrop.volumes.source import Source
 
 # Enough to tell the spaces apart, and quick on a large data set.
@@ -98,10 +98,7 @@ def _open_inputs(options: Options, out: Path | None, shared: Path | None) -> Ite
             image.name: Catalog(
                 image.path,
                 workers,
-                series=image.series,
-                modality=image.modality,
-                suv=options.suv,
-                stack=options.stack,
+                VolumeReading.of(image, options),
                 bases=bases,
                 cache=cache,
                 out=out,

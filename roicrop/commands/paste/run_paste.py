@@ -27,7 +27,6 @@ from roicrop.files.run import begin
 from roicrop.files.walk import from_record
 from roicrop.geometry.axes import RAS_TO_LPS
 from roicrop.geometry.grid import Grid
-from roicrop.options.image_options import MAIN
 from roicrop.options.inputs import InMemory
 from roicrop.options.parsers import whole
 from roicrop.records.manifest import MANIFEST, iter_manifest
@@ -36,7 +35,7 @@ from roicrop.runtime.machine import usable_cores
 from roicrop.runtime.schedule import Unreadable, each
 from roicrop.runtime.workers import Workers
 from roicrop.store.user_files import refuse_to_replace, refuse_to_replace_inputs
-from roicrop.volumes.discovery.catalog import Catalog
+from roicrop.volumes.discovery.catalog import Catalog, VolumeReading
 from roicrop.volumes.source import Source
 
 
@@ -99,16 +98,13 @@ def run_paste(
     refuse_to_replace_inputs(paths, {"volumes": volumes, "predictions": files})
     refuse_to_replace(paths, overwrite=overwrite)
 
-    options = record["options"]
     with Workers(threads) as workers:
         begin()
         try:
             catalog = Catalog(
                 volumes or from_record(record["inputs"].get("volumes")),
                 workers,
-                series=_of_main_image(options.get("series")),
-                modality=_of_main_image(options.get("modality")),
-                stack=bool(options.get("stack")),
+                VolumeReading.recorded(record["options"]),
             )
         except VolumeError as error:
             if isinstance(volumes, InMemory):
@@ -153,10 +149,6 @@ def _read_only_one(files: list[Prediction], patch: Grid, workers: Workers) -> Pr
             "Give a folder that holds only one, or pick by the name's end with --ending.",
         )
     return read_prediction(prediction, patch, workers)
-
-
-def _of_main_image(recorded: str | dict[str, str] | None) -> str | None:
-    return recorded.get(MAIN) if isinstance(recorded, dict) else recorded
 
 
 def read_patches(out: Path) -> tuple[list[str], dict[str, dict[str, Grid]]]:

@@ -5,15 +5,17 @@ import math
 import re
 import threading
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from roicrop.errors import VolumeError, reason
 from roicrop.geometry.arrays import Floats
 from roicrop.geometry.grid import transform
+from roicrop.options.image_options import MAIN, ImageOptions
 from roicrop.options.inputs import InMemory
+from roicrop.options.settings import Options
 from roicrop.runtime.workers import Workers
 from roicrop.volumes.discovery.channel_files import (
     CaseFiles,
@@ -42,6 +44,31 @@ _WORD = re.compile(r"[^\W_]+")
 _log = logging.getLogger(__name__)
 
 
+class VolumeReading(NamedTuple):
+    """The options that decide which files make a volume, and how they are read."""
+
+    series: str | None = None
+    modality: str | None = None
+    suv: bool = False
+    stack: bool = False
+
+    @classmethod
+    def of(cls, image: ImageOptions, options: Options) -> Self:
+        return cls(image.series, image.modality, options.suv, options.stack)
+
+    @classmethod
+    def recorded(cls, options: Mapping[str, Any]) -> Self:
+        """Find a run's main volumes again by run.json's options. `suv` changes no grid."""
+        series, modality = (
+            value.get(MAIN) if isinstance(value, dict) else value
+            for value in (options.get("series"), options.get("modality"))
+        )
+        return cls(series, modality, stack=bool(options.get("stack")))
+
+
+_AS_FOUND = VolumeReading()
+
+
 class Catalog:
     """Finds volumes by name. Names are tried before headers, which are slow to read."""
 
@@ -49,11 +76,8 @@ class Catalog:
         self,
         volumes: str | InMemory | Sequence[Source],
         workers: Workers,
+        reading: VolumeReading = _AS_FOUND,
         *,
-        series: str | None = None,
-        modality: str | None = None,
-        suv: bool = False,
-        stack: bool = False,
         bases: Sequence[Path] = (),
         cache: "Cache | None" = None,
         out: Path | None = None,
@@ -61,16 +85,16 @@ class Catalog:
     ) -> None:
         """`volumes` is a path or pattern to search, images in memory, or one or more sources.
 
-        `series`, `modality`, `suv` and `stack` are those options. Rows' paths may start from
-        `bases`, the box files' folders. What roicrop wrote to `out`, the run's output folder, is
-        never a volume. In `shared`, the shards of a run tell one another what they have found.
+        Rows' paths may start from `bases`, the box files' folders. What roicrop wrote to `out`,
+        the run's output folder, is never a volume. In `shared`, the shards of a run tell one
+        another what they have found.
         """
         self.workers, self.cache, self.out = workers, cache, out
         # A search fills indexes as it goes, so a thread holds this while it finds a volume here,
         # or one of this catalog's partners in another.
         self.searching = threading.Lock()
-        self._tools = ReaderTools(workers, cache, suv)
-        self._stack, self._shared = stack, shared
+        self._tools = ReaderTools(workers, cache, reading.suv)
+        self._reading, self._shared = reading, shared
         self._left_out: list[str] = []  # of the volumes, once they have been listed
         self._resolved: set[Source] = set()
         self._opened: set[Source] = set()
@@ -79,7 +103,7 @@ class Catalog:
             find_locations(volumes, out) if isinstance(volumes, str) else ([], [])
         )
         self._cases = find_cases(found)
-        self._found, self._series_option, self._modality_option = found, series, modality
+        self._found = found
         self._may_hold_dicom = not found or any(location.is_dicom for location in found)
         bases = [*bases, Path()]
         # For images in memory: those that came in a dict, by their keys.
@@ -109,9 +133,8 @@ class Catalog:
     def _choice(self) -> "SeriesChoice":
         from roicrop.volumes.formats.dicom.series.choice import SeriesChoice
 
-        return SeriesChoice(
-            self._folders, self._found, series=self._series_option, modality=self._modality_option
-        )
+        series, modality = self._reading.series, self._reading.modality
+        return SeriesChoice(self._folders, self._found, series=series, modality=modality)
 
     @cached_property
     def _series(self) -> "SeriesIndex":
@@ -120,7 +143,7 @@ class Catalog:
         return SeriesIndex(self._entries, self._folders, self._choice, self._bases)
 
     def _sources_at(self, found: list[Location]) -> list[Source]:
-        cases = self._cases if self._stack else {}
+        cases = self._cases if self._reading.stack else {}
         places = list(dict.fromkeys(cases.get(location.path, location) for location in found))
         names = output_names([p.location if isinstance(p, CaseFiles) else p for p in places])
         return [
@@ -142,14 +165,14 @@ class Catalog:
     def warnings(self) -> list[str]:
         """What is passed over. Ask once the rows have been resolved."""
         unread = [*self._passed_over, *self._left_out]
-        if self._stack:
+        if self._reading.stack:
             return [*unread, *unequal_cases(self._cases)]
         return [*unread, *passed_over_channels(self._cases, self._resolved)]
 
     @property
     def warnings_without_boxes(self) -> list[str]:
         """What a run that cuts every volume should hear besides."""
-        return [] if self._stack else channels_cut_apart(self._cases)
+        return [] if self._reading.stack else channels_cut_apart(self._cases)
 
     def resolve(self, reference: str, *, paired: bool = False) -> Source:
         """Return the one volume that a row's path, name, series UID or patient ID names.

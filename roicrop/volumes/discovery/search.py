@@ -17,6 +17,7 @@ from roicrop.files.walk import (
     is_pattern,
     listing,
     unpacked_places,
+    without_packed_twins,
 )
 from roicrop.volumes.discovery.own_output import OwnOutput
 from roicrop.volumes.discovery.passed_over import Unread, is_chunked_array, listed, why_unread
@@ -133,19 +134,21 @@ def _at_root(
 
 def _unpacked_once(found: list[Location]) -> list[Location]:
     """Leave out what an archive holds, where that has also been found unpacked."""
-    paths = {location.path for location in found}
-
-    def is_twin(location: Location, place: Path) -> bool:
-        if not files.is_dir(location.path):
-            return True
-        # Unpacking may have stopped halfway through a series.
-        return set(possible_dicom_names(location.path)) <= set(possible_dicom_names(place))
-
+    counts = without_packed_twins([location.path for location in found])
     return [
         location
-        for location in found
-        if not any(p in paths and is_twin(location, p) for p in unpacked_places(location.path))
+        for location, has_no_twin in zip(found, counts, strict=True)
+        if has_no_twin or _is_partly_unpacked(location.path)
     ]
+
+
+def _is_partly_unpacked(packed: Path) -> bool:
+    """Unpacking may have stopped halfway through a series."""
+    if not files.is_dir(packed):
+        return False
+    names = set(possible_dicom_names(packed))
+    folders = filter(files.is_dir, unpacked_places(packed))
+    return not any(names.issubset(possible_dicom_names(folder)) for folder in folders)
 
 
 def possible_dicom_files(folder: Path) -> list[Path]:

@@ -9,13 +9,13 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from roicrop.errors import VolumeError
-from roicrop.volumes.discovery.catalog import Catalog
+from roicrop.volumes.discovery.catalog import Catalog, VolumeReading
 from tests.helpers import FLIP_XY, LPS, SHAPE, corners, noise, one, run, write_nifti
 from tests.volumes.formats.reading import read_slices
 
 
 def stacked(path):
-    return Catalog(str(path), None, stack=True)
+    return Catalog(str(path), None, VolumeReading(stack=True))
 
 
 def write(folder, *names):

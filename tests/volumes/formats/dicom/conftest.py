@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from roicrop.runtime.workers import Workers
-from roicrop.volumes.discovery.catalog import Catalog
+from roicrop.volumes.discovery.catalog import Catalog, VolumeReading
 from roicrop.volumes.volume import read_whole
 
 
@@ -20,7 +20,7 @@ def read(workers):
     """`read(path)`: a volume's header, its real `values` as [channel, x, y, z], and its `notes`."""
 
     def read(path, reference="", **options):
-        catalog = Catalog(str(path), workers, **options)
+        catalog = Catalog(str(path), workers, VolumeReading(**options))
         volume = catalog.open(catalog.resolve(reference))
         header = volume.header
         slab = read_whole(volume, verify=True)

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from pydicom import uid
 
 from roicrop.errors import VolumeError
-from roicrop.volumes.discovery.catalog import Catalog
+from roicrop.volumes.discovery.catalog import Catalog, VolumeReading
 from tests.helpers import (
     apply,
     corners,
@@ -147,7 +147,7 @@ def clinic(tmp_path_factory):
     ],
 )
 def test_when_a_dose_counts(clinic, workers, volumes, options, expected):
-    sources = Catalog(str(clinic / volumes), workers, **options).sources()
+    sources = Catalog(str(clinic / volumes), workers, VolumeReading(**options)).sources()
     assert sorted(source.dicom_series().uid for source in sources) == expected
 
 
@@ -189,7 +189,9 @@ def test_of_a_patients_studies_that_in_the_same_frame_is_the_partner(workers, tm
         ids = {"FrameOfReferenceUID": f"1.9.{n}", "PatientID": patient}
         write_dicom(tmp_path / f"visit{n}", STORED, series=f"1.3.{n}", **ids)
         write_pet(tmp_path / f"visit{n}", STORED, series=f"1.4.{n}", **ids)
-    cts, pets = (Catalog(str(tmp_path), workers, modality=code) for code in ("CT", "PT"))
+    cts, pets = (
+        Catalog(str(tmp_path), workers, VolumeReading(modality=code)) for code in ("CT", "PT")
+    )
     partners = [pets.partner(source, "", cts) for source in cts.sources()]
     assert [source.dicom_series().uid for source in partners] == ["1.4.0", "1.4.1"]
 
