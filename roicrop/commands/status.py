@@ -125,8 +125,9 @@ def _outdated(record: dict[str, Any], attempts: Attempts) -> dict[str, int]:
         direction = record.get(DIRECTION, first["orientation"])
         if direction == NATIVE or record["options"].get("orient", "box") != "box":
             direction = None
-        folder = migrations.OldFolder(record, columns, direction, lambda name: headers()(name))
-        return dict(Counter(filter(None, map(folder.why_outdated, old()))))
+        folder = migrations.OldFolder(record, direction, lambda name: headers()(name))
+        reasons = (folder.why_outdated(entry, columns) for entry in old())
+        return dict(Counter(filter(None, reasons)))
 
 
 def _is_whole(manifest: Path, rows: int) -> bool:
@@ -157,6 +158,6 @@ def _from_manifest(out: Path) -> Status:
         counts[row["status"]] = counts.get(row["status"], 0) + 1
         if row["status"] == "failed" and counts["failed"] <= _FAILURES_LISTED:
             failures.append({"id": row["id"], "message": row["message"]})
-    lost = list(_lost(out, manifest_entries(out), set()))
+    lost = list(_lost(out, (entry for entry, _ in manifest_entries(out)), set()))
     ok, listed = counts["ok"] - len(lost), [*lost, *failures][:_FAILURES_LISTED]
     return Status(ok, counts["skipped"], counts["failed"], 0, True, {}, listed, len(lost))

@@ -4,7 +4,8 @@ A journal is JSON Lines, only ever appended to. Each attempt writes a `start`, t
 before the files that they name, a line for each of its rows, and an `end`. So a kill at any moment
 leaves a true record and no file unaccounted for. Merging leaves one journal, `done.jsonl`.
 
-A `held` line keeps an earlier row's files, which the manifest does not list while its scan is away.
+A row's line lists its cells in the order of the `columns` in its `start`. A `held` line keeps an
+earlier row's files, which the manifest does not list while its scan is away.
 """
 
 import json
@@ -20,7 +21,7 @@ from roicrop.geometry.arrays import Floats, Ints
 from roicrop.geometry.axes import RAS_TO_LPS
 from roicrop.records.disk import STATE, writing
 from roicrop.records.lease import Lease
-from roicrop.records.manifest import BEFORE_IMAGES
+from roicrop.records.manifest import BEFORE_IMAGES, Row
 
 DONE = "done.jsonl"
 
@@ -48,7 +49,7 @@ class Entry(TypedDict):
     """The line for one row."""
 
     index: int  # the row's place in the manifest
-    cells: list[str]  # in the order of the attempt's `columns`; read them with `cell`
+    cells: list[str]  # read them by name, with `cell` or `row_of`
     # For a row that is ok. `key` is a digest of all that its files were made from.
     key: NotRequired[str]
     origin: NotRequired[str]  # see PatchKeys
@@ -63,14 +64,20 @@ class Entry(TypedDict):
     boxes: NotRequired[list[tuple[str, ...]]]  # its rows of patch_boxes.csv, without its own id
 
 
+class Held(TypedDict):
+    """The line for a held row. The attempt that cut it may have had other columns than this one."""
+
+    held: Entry
+    columns: NotRequired[list[str]]
+
+
 def cell(entry: Entry, name: str, columns: Sequence[str] = BEFORE_IMAGES) -> str:
     """Return a row's cell by its column. Those after `mask` need the manifest's `columns`."""
     return entry["cells"][columns.index(name)]
 
 
-def fold_of(entry: Entry) -> str:
-    """The carried columns may differ between attempts, but only the key comes after the fold."""
-    return entry["cells"][-2]
+def row_of(entry: Entry, columns: list[str]) -> Row:
+    return dict(zip(columns, entry["cells"], strict=False))
 
 
 def grids_of(entries: list[Entry], columns: list[str]) -> tuple[Floats, Ints]:
@@ -130,8 +137,11 @@ class Attempt:
     start: Start
     offsets: dict[int, int] = field(default_factory=dict)  # of each row's line
     statuses: dict[int, str] = field(default_factory=dict)
-    held: list[int] = field(default_factory=list)  # the offsets of those lines
+    held_offsets: list[int] = field(default_factory=list)
     ended: bool = False
+
+    def held(self) -> Iterator[Held]:
+        return (_line_at(self.path, offset) for offset in self.held_offsets)
 
 
 def last_attempt(path: Path) -> Attempt | None:
@@ -143,7 +153,7 @@ def last_attempt(path: Path) -> Attempt | None:
             attempt.offsets[item["index"]] = offset
             attempt.statuses[item["index"]] = _STATUSES[cell(cast("Entry", item), "status")]
         elif attempt and "held" in item:
-            attempt.held.append(offset)
+            attempt.held_offsets.append(offset)
         elif attempt and "end" in item:
             attempt.ended = True
     return attempt
@@ -153,11 +163,15 @@ def last_attempt(path: Path) -> Attempt | None:
 _STATUSES = {status: status for status in ("ok", "skipped", "failed")}
 
 
-def entry_at(path: Path, offset: int) -> Entry:
+def _line_at(path: Path, offset: int) -> Any:
     with path.open("rb") as file:
         file.seek(offset)
-        item = json.loads(file.readline())
-    entry: Entry = item.get("held", item)
+        return json.loads(file.readline())
+
+
+def entry_at(path: Path, offset: int) -> Entry:
+    line = _line_at(path, offset)
+    entry: Entry = line.get("held", line)
     return entry
 
 
@@ -187,8 +201,8 @@ class Journal:
             self._complete(entries)
         self._append(b"".join(map(as_line, entries)))
 
-    def hold(self, entries: list[Entry]) -> None:
-        self._append(b"".join(as_line({"held": entry}) for entry in entries))
+    def hold(self, lines: list[Held]) -> None:
+        self._append(b"".join(map(as_line, lines)))
 
     def end(self) -> None:
         self._append(as_line({"end": True}))

@@ -27,6 +27,9 @@ FLOAT_COLUMNS = {*PLACEMENT} - {"box_in_patch", "affine_ras"}
 KEY = "roicrop_key"
 RESERVED_PREFIX = "roicrop_"
 
+# A row's cells, by their columns.
+Row = dict[str, str]
+
 # Text that already starts with apostrophes gets one more, so that reading undoes writing.
 _FORMULA = re.compile(r"'*(\s*[-=+@]|[\t\r])")
 _HARMLESS_STARTS = {"", *string.ascii_letters, *string.digits}
@@ -51,7 +54,6 @@ def columns_of(
                 name = f"source_{name}"
             taken.add(name)
         columns.append(name)
-    # It comes last so that the carried columns stay where the first release put them.
     return [*columns, KEY]
 
 
@@ -104,7 +106,7 @@ def write_manifest(file: TextIO, columns: list[str], rows: Iterable[list[str]]) 
         (quoted if "\r" in "".join(row) else plain).writerow(row)
 
 
-def iter_manifest(path: Path) -> Iterator[dict[str, str]]:
+def iter_manifest(path: Path) -> Iterator[Row]:
     hint = "Run the crop command again; it writes the manifest anew."
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:

@@ -20,21 +20,23 @@ LOGS, JOBS = "logs", "jobs.json"
 EDITED = "edited"
 
 
-def manifest_entries(out: Path) -> Iterator[Entry]:
-    """Yield the manifest's rows that have files. It does not say what those were made from."""
+def manifest_entries(out: Path) -> Iterator[tuple[Entry, list[str]]]:
+    """Yield the manifest's rows that have files, each with the columns. They have no digests."""
+    columns: list[str] = []
     with suppress(OutputError):
         for index, row in enumerate(iter_manifest(out / MANIFEST)):
-            cells = filter(None, (row[column] for column in path_columns(list(row))))
+            columns = columns or list(row)
+            cells = filter(None, (row[column] for column in path_columns(columns)))
             names = (name for cell in cells for name in files_behind(out, cell.partition("#")[0]))
             if files := {name: list[int]() for name in names}:
-                yield Entry(index=index, cells=list(row.values()), key="", files=files)
+                yield Entry(index=index, cells=list(row.values()), key="", files=files), columns
 
 
-def unjournaled_entries(out: Path) -> list[Entry]:
+def unjournaled_entries(out: Path) -> list[tuple[Entry, list[str]]]:
     """Return the manifest's rows, if the folder was copied without its hidden journals."""
     entries = [] if (out / STATE / DONE).exists() else list(manifest_entries(out))
-    if entries:  # the files that belong to no row go with the first
-        entries[0]["files"] |= {name: [] for name in describing_files(out)}
+    for first, _ in entries[:1]:  # it takes the files that belong to no row
+        first["files"] |= {name: [] for name in describing_files(out)}
     return entries
 
 
@@ -52,7 +54,7 @@ def run_and_rows(folder: Path) -> tuple[dict[str, Any], dict[Path, dict[str, str
 
 def written_files(folder: Path) -> set[str]:
     """Return their paths from the folder; none if it never was an output folder."""
-    names = {name for entry in unjournaled_entries(folder) for name in entry["files"]}
+    names = {name for entry, _ in unjournaled_entries(folder) for name in entry["files"]}
     for journal in journal_paths(folder):
         names.update(name for _, item in read_lines(journal) for name in files_named(item))
     if names or (folder / STATE).is_dir():

@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from roicrop.frozen import frozen
 from roicrop.records.journal import Entry, cell, entry_at, files_named, journal_paths, read_lines
+from roicrop.records.manifest import Row
 from roicrop.records.written_files import unjournaled_entries
-from roicrop.store.migrations import revision_of
+from roicrop.store.migrations import columns_of_held, revision_of, row_today
 
 # A file's path, size and CRC, as a journal has them.
 Claim = tuple[Any, ...]
@@ -32,6 +33,7 @@ class Finished:
     files: dict[str, list[int]]
     sharing: int
     stored: tuple[Path, int] | Entry  # a journal and an offset, if it came from one
+    columns: list[str]  # of the attempt that cut it
 
     @property
     def claims(self) -> list[Claim]:
@@ -39,6 +41,9 @@ class Finished:
 
     def entry(self) -> Entry:
         return entry_at(*self.stored) if isinstance(self.stored, tuple) else self.stored
+
+    def row(self) -> Row:
+        return row_today(self.entry(), self.columns)
 
 
 @frozen
@@ -70,10 +75,10 @@ class Reuse:
 
 
 def read_earlier(out: Path, columns: list[str]) -> Earlier:
-    """`columns` are the manifest's. Those up to `box_file` are the same in every attempt."""
+    """`columns` are today's. They serve for a journal whose `start` is damaged."""
     latest: dict[tuple[str, str], Finished] = {}
 
-    def add(entry: Entry, stored: tuple[Path, int] | Entry) -> None:
+    def add(entry: Entry, columns: list[str], stored: tuple[Path, int] | Entry) -> None:
         volume, id_ = cell(entry, "volume", columns), cell(entry, "id")
         latest[volume, id_] = Finished(
             id=id_,
@@ -86,15 +91,21 @@ def read_earlier(out: Path, columns: list[str]) -> Earlier:
             files=entry["files"],
             sharing=entry.get("sharing", 1),
             stored=stored,
+            columns=columns,
         )
 
-    for entry in unjournaled_entries(out):
-        add(entry, entry)
+    for entry, in_manifest in unjournaled_entries(out):
+        add(entry, in_manifest, entry)
     unjournaled = list(dict.fromkeys(name for row in latest.values() for name in row.files))
     known = set(unjournaled)
     for journal in journal_paths(out):
         for offset, item in read_lines(journal):
             known.update(files_named(item))
-            if "key" in (entry := item.get("held", item)):
-                add(entry, (journal, offset))
+            if "start" in item:
+                columns = item["start"]["columns"]
+            elif "held" in item:
+                own = item.get("columns") or columns_of_held(item["held"], columns)
+                add(item["held"], own, (journal, offset))
+            elif "key" in item:
+                add(cast(Entry, item), columns, (journal, offset))
     return Earlier(list(latest.values()), known, unjournaled)

@@ -105,7 +105,7 @@ def put_inputs(out: Path, record: dict[str, Any]) -> None:
 
 def _clear(out: Path, lease: Lease, names_file: str | None) -> None:
     """Remove what roicrop wrote: files before the lists of them, so a kill loses track of none."""
-    unjournaled = {name for entry in unjournaled_entries(out) for name in entry["files"]}
+    unjournaled = {name for entry, _ in unjournaled_entries(out) for name in entry["files"]}
     disk.remove(out, lease.while_held(unjournaled))
     remove_held(out, lease.while_held(held_names(out)))
     (out / MANIFEST).unlink(missing_ok=True)

@@ -46,7 +46,7 @@ class _Shard:
     @cached_property
     def checksums(self) -> dict[str, list[int]]:
         """Its files, each with the size and CRC that it was written with."""
-        entries = self.entries([*self.attempt.offsets.values(), *self.attempt.held])
+        entries = self.entries([*self.attempt.offsets.values(), *self.attempt.held_offsets])
         return {name: sums for entry in entries for name, sums in entry.get("files", {}).items()}
 
 
@@ -175,8 +175,8 @@ def _bring(shard: _Shard, out: Path, format: str, lease: Lease) -> Path:
                 _link_or_copy(located(shard.folder, name), out / name, lease)
         for entries in chunks(shard.entries(list(shard.attempt.offsets.values()))):
             journal.add(entries)
-        for entries in chunks(shard.entries(shard.attempt.held)):
-            journal.hold(entries)
+        for lines in chunks(shard.attempt.held()):
+            journal.hold(lines)
         journal.end()
     return journal.path
 

@@ -12,8 +12,10 @@ from roicrop.frozen import frozen
 from roicrop.geometry.arrays import Ints
 from roicrop.outcomes import Outcome, Placement
 from roicrop.records.manifest import (
+    AFTER_IMAGES,
     KEY,
     PLACEMENT,
+    Row,
     format_float,
     format_numbers,
     path_columns,
@@ -46,12 +48,15 @@ class ManifestRows:
     def _path_columns(self) -> list[str]:
         return path_columns(self.columns)
 
-    def source_cells(self, index: int) -> list[str]:
+    def _source_cells(self, index: int) -> list[str]:
         row = self.box_rows[index]
         return [self.volumes[index], self.box_files[index], str(row) if row else ""]
 
-    def carried_cells(self, index: int) -> list[str]:
-        return [column[index] for column in self._carried]
+    def of_box(self, index: int) -> Row:
+        """Return a row's cells that say where its box is from, and those that it carries."""
+        carried = zip(self.carried_names.values(), self._carried, strict=True)
+        source = zip(AFTER_IMAGES, self._source_cells(index), strict=True)
+        return dict(source) | {name: column[index] for name, column in carried}
 
     def box_columns(self, indices: Ints) -> dict[str, Texts]:
         """Return, for many rows at once, the columns that come from the box and not its patch."""
@@ -68,11 +73,10 @@ class ManifestRows:
     def cells(self, outcome: Outcome, paths: dict[str, str]) -> list[str]:
         return self._cells(outcome, paths, placement_cells(outcome.placement))
 
-    def renewed(self, outcome: Outcome, earlier: list[str]) -> list[str]:
-        """Return today's row for a patch that an earlier attempt wrote, and so placed."""
-        paths = dict(zip(self._path_columns, earlier[self.columns.index("patch") :], strict=False))
-        start = self.columns.index(PLACEMENT[0])
-        return self._cells(outcome, paths, earlier[start : start + len(PLACEMENT)])
+    def renewed(self, outcome: Outcome, earlier: Row) -> list[str]:
+        """Return today's cells for a patch that an earlier attempt wrote and placed."""
+        paths = {column: earlier[column] for column in self._path_columns}
+        return self._cells(outcome, paths, [earlier[column] for column in PLACEMENT])
 
     def _cells(self, outcome: Outcome, paths: dict[str, str], placement: list[str]) -> list[str]:
         index = outcome.index
@@ -83,9 +87,9 @@ class ManifestRows:
             outcome.status,
             _LINE_END.sub(lambda match: ": " if match[1] else "; ", message),
             *(paths.get(column, "") for column in self._path_columns),
-            *self.source_cells(index),
+            *self._source_cells(index),
             *placement,
-            *self.carried_cells(index),
+            *(column[index] for column in self._carried),
             self.keys[index],
         ]
 

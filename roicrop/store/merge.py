@@ -17,9 +17,9 @@ from roicrop.records.journal import (
     DONE,
     Attempt,
     Entry,
+    Held,
     as_line,
     cell,
-    entry_at,
     files_named,
     journal_paths,
     read_lines,
@@ -30,7 +30,7 @@ from roicrop.records.patch_boxes_file import writing_patch_boxes
 from roicrop.records.run_record import RECORD, read_record, record_text
 from roicrop.store import formats
 from roicrop.store.held_files import held_names, put_aside, remove_held
-from roicrop.store.migrations import cells_today, revision_of
+from roicrop.store.migrations import REVISION, revision_of, row_today
 
 _OPEN_AT_ONCE = 64
 
@@ -66,9 +66,9 @@ def _complete(out: Path, attempts: Attempts | None) -> Attempts:
 def finish(out: Path, lease: Lease, journal: Path | None = None) -> Attempts:
     """Merge, under the lease of the whole folder. Each step can be taken again after a kill."""
     attempts = _complete(out, read_attempts(out, journal))
-    columns = max((attempt.start["columns"] for attempt in attempts.in_order()), key=len)
-    start = attempts.newest.start | {"shard": 0, "shards": 1, "columns": columns}
-    held = {(cell(e, "volume", columns), cell(e, "id")): e for e in _held_entries(attempts)}
+    start = attempts.newest.start | {"shard": 0, "shards": 1}
+    columns = start["columns"]
+    held = {_volume_and_id(line["held"], columns): line for line in _held_lines(attempts)}
     name = read_record(out)["options"].get("format")
     format = formats.output_format(name) if name in FORMATS else None
     listed = _Listed()
@@ -84,9 +84,9 @@ def finish(out: Path, lease: Lease, journal: Path | None = None) -> Attempts:
                     done.write(line)
                     if "key" in entry:
                         listed.add(entry)
-                        held.pop((cell(entry, "volume", columns), cell(entry, "id")), None)
+                        held.pop(_volume_and_id(entry, columns), None)
                     add_boxes(entry)
-                    yield cells_today(entry, columns)
+                    yield _cells_today(entry, columns)
 
             with (
                 lease.whole_file(out / MANIFEST) as path,
@@ -95,8 +95,9 @@ def finish(out: Path, lease: Lease, journal: Path | None = None) -> Attempts:
                 with path.open("w", encoding="utf-8", errors="replace", newline="") as manifest:
                     write_manifest(manifest, columns, rows(add_boxes))
                 listed.require_consistent(out)
-            done.writelines(as_line({"held": entry}) for entry in held.values())
-            waiting = {name for entry in held.values() for name in entry["files"]} - listed.files
+            done.writelines(map(as_line, held.values()))
+            waiting = {name for line in held.values() for name in line["held"]["files"]}
+            waiting -= listed.files
             if format and format.describe:
                 entries = lease.while_held(map(json.loads, _lines_in_order(attempts)))
                 if described := format.describe(out, columns, entries):
@@ -148,11 +149,22 @@ class _Listed:
             )
 
 
-def _held_entries(attempts: Attempts) -> Iterator[Entry]:
+def _volume_and_id(entry: Entry, columns: list[str]) -> tuple[str, str]:
+    return cell(entry, "volume", columns), cell(entry, "id")
+
+
+def _cells_today(entry: Entry, columns: list[str]) -> list[str]:
+    if revision_of(entry) == REVISION:
+        return entry["cells"]
+    row = row_today(entry, columns)
+    return [row[name] for name in columns]
+
+
+def _held_lines(attempts: Attempts) -> Iterator[Held]:
     """An earlier merge still speaks for the shards that have not run since."""
     all_ran = len(attempts.shards) == attempts.count
     for attempt in attempts.shards.values() if all_ran else attempts.in_order():
-        yield from (entry_at(attempt.path, offset) for offset in attempt.held)
+        yield from attempt.held()
 
 
 def _lines_in_order(attempts: Attempts) -> Iterator[bytes]:

@@ -17,8 +17,8 @@ from roicrop.boxes.formats import SUFFIXES
 from roicrop.errors import VolumeError
 from roicrop.geometry.arrays import Floats, Ints
 from roicrop.names import counted
-from roicrop.records.journal import Entry, grids_of
-from roicrop.records.manifest import FLOAT_COLUMNS, PLACEMENT, as_float
+from roicrop.records.journal import Entry, grids_of, row_of
+from roicrop.records.manifest import FLOAT_COLUMNS, FOLD, KEY, PLACEMENT, Row, as_float
 from roicrop.volumes.discovery.catalog import Catalog
 from roicrop.volumes.formats.volume_formats import volume_suffix
 from roicrop.volumes.source import Source
@@ -97,13 +97,12 @@ class OldFolder(NamedTuple):
     """What the table may ask of a folder."""
 
     record: dict[str, Any]
-    columns: list[str]
     direction: str | None  # the run's, unless --orient says otherwise
     nifti_header: Callable[[str], Header | None]  # by a volume's name
 
-    def why_outdated(self, entry: Entry) -> str:
+    def why_outdated(self, entry: Entry, columns: list[str]) -> str:
         """Return why a finished row is to be cut again, or "" if the table has no reason."""
-        patch = OldPatch(self, entry, _row_of(entry, self.columns))
+        patch = OldPatch(self, entry, row_of(entry, columns))
         since = (change for change in CHANGES if revision_of(entry) < change.revision)
         return next((change.why for change in since if change.applies(patch)), "")
 
@@ -113,7 +112,7 @@ class OldPatch(NamedTuple):
 
     folder: OldFolder
     entry: Entry
-    row: dict[str, str]
+    row: Row
 
     def run_has(self, *names: str) -> bool:
         """Whether run.json lists any of these inputs or options."""
@@ -134,7 +133,7 @@ class OldPatch(NamedTuple):
         asked = self.folder.record["options"]["size"]
         if not isinstance(asked, list):
             return False
-        _, (size,) = grids_of([self.entry], self.folder.columns)
+        _, (size,) = grids_of([self.entry], list(self.row))
         return bool(size.prod() < np.prod(asked))
 
     @property
@@ -170,20 +169,25 @@ def has_grid(entry: Entry, columns: list[str], patch_to_world: Floats, size: Int
     return np.allclose(patch_to_world, old_to_world, rtol=0, atol=1e-6) and all(size == old_size)
 
 
-def _row_of(entry: Entry, columns: list[str]) -> dict[str, str]:
-    """Leave out the carried columns, which may differ from one attempt to the next."""
-    return dict(zip(columns[: columns.index(PLACEMENT[-1]) + 1], entry["cells"], strict=False))
-
-
-def cells_today(entry: Entry, columns: list[str]) -> list[str]:
-    """Return a row's cells. Earlier releases wrote 1.0 as 1, and the first had no last column."""
+def row_today(entry: Entry, columns: list[str]) -> Row:
+    """Return a row's cells. Earlier releases wrote 1.0 as 1, and the first had no `roicrop_key`."""
+    row = row_of(entry, columns)
     if revision_of(entry) == REVISION:
-        return entry["cells"]
-    cells, start = entry["cells"].copy(), columns.index(PLACEMENT[0])
-    for n, name in enumerate(PLACEMENT, start):
-        if name in FLOAT_COLUMNS:
-            cells[n] = as_float(cells[n])
-    return cells + [""] * (len(columns) - len(cells))
+        return row
+    return {KEY: ""} | row | {name: as_float(row[name]) for name in FLOAT_COLUMNS & row.keys()}
+
+
+def columns_of_held(entry: Entry, of_journal: list[str]) -> list[str]:
+    """Name the cells of a `held` line that does not name them, as none of a release does.
+
+    Its carried columns may not be those of its journal. Ours stand before and after them.
+    """
+    if len(entry["cells"]) == len(of_journal):
+        return of_journal
+    before = of_journal[: of_journal.index(PLACEMENT[-1]) + 1]
+    after = [FOLD, KEY] if FOLD in of_journal else []
+    unknown = range(len(before), len(entry["cells"]) - len(after))
+    return [*before, *(f"roicrop_unknown_{n}" for n in unknown), *after]
 
 
 def outdated_text(reasons: Mapping[str, int], start: str) -> str:

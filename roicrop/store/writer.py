@@ -17,14 +17,14 @@ from roicrop.kernels.backend import Backend
 from roicrop.options.settings import Options
 from roicrop.outcomes import EMPTY_MASK, Outcome
 from roicrop.records.disk import Pieces, write_whole, writing
-from roicrop.records.journal import Entry, Journal, cell
+from roicrop.records.journal import Entry, Held, Journal, row_of
 from roicrop.records.manifest import MANIFEST, PLACEMENT
 from roicrop.runtime.faults import Fault
 from roicrop.runtime.schedule import chunks
 from roicrop.store.earlier import MOVED, OTHER_ROW, OTHER_VALUES, Finished, Reuse
 from roicrop.store.formats import output_format
 from roicrop.store.manifest_rows import ManifestRows
-from roicrop.store.migrations import REVISION, cells_today
+from roicrop.store.migrations import REVISION, row_today
 
 _FOLDERS = {"patch": "patches", "mask": "masks"}
 EDITED_NOTE = (
@@ -118,15 +118,15 @@ class Writer(ABC):
         outcomes, entries = [], []
         for row, finished in rows.items():
             entry = finished.entry()
-            cells = cells_today(entry, self._rows.columns)
+            earlier = row_today(entry, finished.columns)
             entry["key"], entry["origin"] = self._work.keys[row], self._work.origins[row]
             entry["revision"] = REVISION
             notes = entry["notes"] + self._edit_notes(entry["files"])
             outcome = Outcome(row, "ok", notes=notes, orientation=entry["orientation"])
-            if cell(entry, "status") == "skipped":
+            if earlier["status"] == "skipped":
                 outcome = Outcome(row, "skipped", EMPTY_MASK)
             outcomes.append(outcome)
-            entry["index"], entry["cells"] = row, self._rows.renewed(outcome, cells)
+            entry["index"], entry["cells"] = row, self._rows.renewed(outcome, earlier)
             entries.append(self._renewed(entry))
         self._journal.add(entries)
         return outcomes
@@ -142,7 +142,7 @@ class Writer(ABC):
         """Keep these patches on disk, although no row lists them. Return those that have files."""
         finished = [row for row in finished if row.files]
         for some in chunks(finished):
-            self._journal.hold([row.entry() for row in some])
+            self._journal.hold([Held(held=row.entry(), columns=row.columns) for row in some])
         return finished
 
     def deliver(self, outcomes: list[Outcome]) -> Delivered:
@@ -177,9 +177,8 @@ class Writer(ABC):
     def _difference(self, outcome: Outcome, finished: Finished) -> str:
         """Return how a row that has just been cut differs from its earlier self, or ""."""
         before, today = self._renewed(finished.entry()), self._entry(outcome, {})
-        start = self._rows.columns.index(PLACEMENT[0])
-        places = (cells_today(one, self._rows.columns)[start:] for one in (before, today))
-        differing = {name for name, a, b in zip(PLACEMENT, *places, strict=False) if a != b}
+        old, new = row_today(before, finished.columns), row_of(today, self._rows.columns)
+        differing = {name for name in PLACEMENT if old[name] != new[name]}
         if differing - {"fill"} or before["orientation"] != today["orientation"]:
             return MOVED
         if differing or before.get("case") != today.get("case"):

@@ -20,7 +20,7 @@ from roicrop.options.image_options import Stats, StatsOf
 from roicrop.planning.mask_names import numbering_stamp
 from roicrop.planning.matching import Group
 from roicrop.planning.plan import Plan
-from roicrop.records.manifest import KEY, PLACEMENT
+from roicrop.records.manifest import AFTER_IMAGES, KEY, Row
 from roicrop.store.earlier import Finished
 from roicrop.store.formats import output_format
 from roicrop.store.manifest_rows import ManifestRows
@@ -111,29 +111,23 @@ class PatchKeys:
     def keys(self, group: Group) -> list[str]:
         ids, boxes = self._plan.matches.ids, _box_numbers(self._plan, group.rows)
         return [
-            self._key(group, ids[row], box.tolist(), partial(self._cells_of, row))
-            for row, box in zip(group.rows.tolist(), boxes, strict=True)
+            self._key(group, ids[row], box, partial(self._rows.of_box, row))
+            for row, box in zip(group.rows.tolist(), boxes.tolist(), strict=True)
         ]
 
     def is_of(self, finished: Finished, group: Group, row: int) -> bool:
         """Whether a finished patch was cut from this row's box, under whatever id."""
-
-        def earlier_cells() -> list[list[str]]:
-            cells, columns = finished.entry()["cells"], self._columns
-            source = cells[columns.index("volume") : columns.index(PLACEMENT[0])]
-            return [source, cells[columns.index(PLACEMENT[-1]) + 1 : len(columns)]]
-
         (box,) = _box_numbers(self._plan, np.array([row])).tolist()
-        return finished.key == self._key(group, finished.id, box, earlier_cells)
+        return finished.key == self._key(group, finished.id, box, finished.row)
 
-    def _cells_of(self, row: int) -> list[list[str]]:
-        return [self._rows.source_cells(row), self._rows.carried_cells(row)]
+    def _key(self, group: Group, id_: str, box: list[float], read_row: Callable[[], Row]) -> str:
+        repeated = self._holds_rows and self._repeated_in_files(read_row())
+        return _digest(self._digests_of(group).key, id_, box, repeated)
 
-    def _key(
-        self, group: Group, id_: str, box: list[float], cells: Callable[[], list[list[str]]]
-    ) -> str:
-        row = [self._columns, *cells()] if self._holds_rows else False
-        return _digest(self._digests_of(group).key, id_, box, row)
+    def _repeated_in_files(self, row: Row) -> list[object]:
+        """A tar repeats each sample's row, so it is out of date when one of these cells changes."""
+        carried = [row.get(name) for name in self._rows.carried_names.values()]
+        return [self._columns, [row[name] for name in AFTER_IMAGES], carried]
 
     def origins(self, group: Group) -> list[str]:
         table, which = self._plan.table, self.files_digest(group)

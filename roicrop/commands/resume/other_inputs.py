@@ -15,7 +15,6 @@ from roicrop.kernels.backend import CpuBackend
 from roicrop.outcomes import Outcome
 from roicrop.planning.matching import Group
 from roicrop.planning.plan import Plan
-from roicrop.records.journal import cell
 from roicrop.records.manifest import PLACEMENT
 from roicrop.records.run_record import lie_as_before, moved_inputs
 from roicrop.store.earlier import Finished
@@ -30,7 +29,6 @@ def refuse_other_inputs(
     plan: Plan,
     records: tuple[dict[str, Any], dict[str, Any]],
     keys: PatchKeys,
-    columns: list[str],
     finished: list[Finished],
 ) -> None:
     """Raise unless the inputs, whose paths have changed, still give one of the folder's patches.
@@ -48,9 +46,9 @@ def refuse_other_inputs(
     # A project that has moved as a whole is the same project, even if all its scans have changed.
     same_project = lie_as_before(*records)
     for outcome, before in _cut_some(plan, earlier):
-        entry, patch = before.entry(), outcome.arrays_czyx["patch"]
-        if _lies_alike(outcome, cell(entry, "affine_ras", columns)) and (
-            same_project or holds_patch(out, plan.options.format, cell(entry, "patch"), patch)
+        row, patch = before.row(), outcome.arrays_czyx["patch"]
+        if _lies_alike(outcome, row["affine_ras"]) and (
+            same_project or holds_patch(out, plan.options.format, row["patch"], patch)
         ):
             return
     raise OutputError(
@@ -86,6 +84,6 @@ def _spread(items: list[Any], count: int) -> list[Any]:
 
 
 def _lies_alike(outcome: Outcome, affine_ras: str) -> bool:
-    today = placement_cells(outcome.placement)[PLACEMENT.index("affine_ras")]
+    today = dict(zip(PLACEMENT, placement_cells(outcome.placement), strict=True))["affine_ras"]
     before = np.array(affine_ras.split(), float)
     return np.allclose(np.array(today.split(), float), before, atol=1e-3)

@@ -16,7 +16,6 @@ from roicrop.options.inputs import InMemory
 from roicrop.planning.for_manifest import manifest_rows
 from roicrop.planning.mask_names import mask_names
 from roicrop.planning.plan import Plan
-from roicrop.records.journal import fold_of
 from roicrop.records.labels_file import refuse_renumbering
 from roicrop.records.manifest import FOLD
 from roicrop.records.run_record import RECORD, moved_inputs, read_record
@@ -33,7 +32,6 @@ class Resumable(NamedTuple):
     out: Path
     plan: Plan
     record: dict[str, Any]  # the run.json that this run would write
-    columns: list[str]  # of the manifest
     earlier: Earlier
     keys: PatchKeys
 
@@ -49,10 +47,10 @@ def check_resumable(out: Path, plan: Plan, record: dict[str, Any]) -> Resumable:
     if finished and (out / RECORD).exists() and moved_inputs(before := read_record(out), record):
         from roicrop.commands.resume.other_inputs import refuse_other_inputs
 
-        refuse_other_inputs(out, plan, (before, record), keys, rows.columns, finished)
+        refuse_other_inputs(out, plan, (before, record), keys, finished)
     _refuse_moved_ids(out, plan, keys, finished)
     _refuse_moved_folds(out, plan, keys, finished)
-    return Resumable(out, plan, record, rows.columns, earlier, keys)
+    return Resumable(out, plan, record, earlier, keys)
 
 
 def _refuse_no_boxes(out: Path, plan: Plan, finished: list[Finished]) -> None:
@@ -136,9 +134,9 @@ def _refuse_moved_folds(out: Path, plan: Plan, keys: PatchKeys, finished: list[F
         return
     # A volume is known by its name, or by its files if a namesake has renamed it.
     before: dict[str, dict[str, str]] = defaultdict(dict)
-    for row in finished:
-        fold = fold_of(row.entry())
-        before[row.volume][row.id] = before[keys.files_part(row.origin or "")][row.id] = fold
+    for one in finished:
+        if fold := one.row().get(FOLD):
+            before[one.volume][one.id] = before[keys.files_part(one.origin or "")][one.id] = fold
     table, ids = plan.table, plan.matches.ids
     for group in plan.matches.groups:
         old = before.get(group.source.name) or before.get(keys.files_digest(group), {})

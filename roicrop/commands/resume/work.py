@@ -97,7 +97,7 @@ def split_kept_and_pending(
 
     The first shard answers for the patches whose volumes are in no shard. Nothing is changed.
     """
-    out, plan, record, columns, earlier, patch_keys = resumable
+    out, plan, record, earlier, patch_keys = resumable
     of_absent_inputs = left_by_absent_inputs(plan, patch_keys, earlier.finished)
 
     keys: dict[int, str] = {}
@@ -110,7 +110,7 @@ def split_kept_and_pending(
             _add_keys(keys, origins, patch_keys, group)
             if not patch_keys.show_changes(group):
                 always_compared.update(group.rows.tolist())
-    outdated = _outdated(plan, record, columns, groups, earlier.finished)
+    outdated = _outdated(plan, record, groups, earlier.finished)
     by_key = {finished.key: finished for finished in earlier.finished if finished not in outdated}
     found = {
         row: finished
@@ -118,7 +118,7 @@ def split_kept_and_pending(
         if (finished := by_key.get(key)) and finished.origin in (None, origins[row])
         if row not in always_compared
     }
-    for row in _planned_otherwise(plan, columns, groups, found):
+    for row in _planned_otherwise(plan, groups, found):
         outdated[found.pop(row)] = migrations.PLANNED_OTHERWISE
 
     namesakes = _namesakes(plan, keys, earlier.finished)
@@ -226,7 +226,6 @@ def _with_rows(groups: list[Group], rows: Collection[int]) -> list[Group]:
 def _outdated(
     plan: Plan,
     record: dict[str, Any],
-    columns: list[str],
     groups: list[Group],
     finished: list[Finished],
 ) -> dict[Finished, str]:
@@ -238,17 +237,14 @@ def _outdated(
     wanted = {(g.source.name, id_) for g in groups for id_ in plan.matches.ids[g.rows].tolist()}
     folder = migrations.OldFolder(
         record,
-        columns,
         plan.options.patch.direction,
         migrations.nifti_headers(plan.inputs.volumes, sources.__getitem__),
     )
     old = [r for r in recorded if r.revision < migrations.REVISION and (r.volume, r.id) in wanted]
-    return {row: why for row in old if (why := folder.why_outdated(row.entry()))}
+    return {row: why for row in old if (why := folder.why_outdated(row.entry(), row.columns))}
 
 
-def _planned_otherwise(
-    plan: Plan, columns: list[str], groups: list[Group], found: dict[int, Finished]
-) -> set[int]:
+def _planned_otherwise(plan: Plan, groups: list[Group], found: dict[int, Finished]) -> set[int]:
     """Return the rows of an earlier release that today's plan moves, warns of or refuses.
 
     The table in `migrations` cannot foresee every new check. This reads only headers.
@@ -260,6 +256,7 @@ def _planned_otherwise(
             for n, row in enumerate(planned.rows.tolist()):
                 grid = planned.patches.patch_to_world[n], planned.patches.size[n]
                 is_warned_of = any(applies[n] for applies in planned.warnings.values())
-                if migrations.has_grid(found[row].entry(), columns, *grid) and not is_warned_of:
+                entry, columns = found[row].entry(), found[row].columns
+                if migrations.has_grid(entry, columns, *grid) and not is_warned_of:
                     old.discard(row)
     return old

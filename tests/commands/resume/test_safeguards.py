@@ -1,6 +1,7 @@
 """A resume loses no finished patch by accident, and keeps no wrong one."""
 
 import os
+import re
 import shutil
 import tarfile
 
@@ -57,6 +58,33 @@ def test_patches_outlive_an_absent_or_unreadable_input(study, tmp_path, trouble,
     for found in (before, after):
         found.pop(".roicrop/done.jsonl", None)
     assert after == before
+
+
+@pytest.mark.parametrize("as_released", [False, True])
+@pytest.mark.parametrize("carried", [{}, {"a": 1, "b": 2, "c": 3}])
+def test_a_held_patch_keeps_its_fold_while_the_box_files_columns_change(
+    tmp_path, carried, as_released
+):
+    def crop(patient="y", **cells):
+        rows = [corners(*BOX, volume=v, patient=p, **cells) for v, p in ("ax", ("b", patient))]
+        boxes = write_table(tmp_path / "boxes.csv", *rows)
+        return roicrop.crop(tmp_path / "in", boxes, out=tmp_path / "out", size=2, folds=1000)
+
+    for name in "ab":
+        write_nifti(tmp_path / f"in/{name}.nii", noise())
+    crop(a=1)
+    fold = roicrop.read_manifest(tmp_path / "out")[1]["roicrop_fold"]
+    (tmp_path / "in/b.nii").rename(tmp_path / "away")
+    crop(**carried)
+    if as_released:  # the line does not name its columns
+        journal = tmp_path / "out/.roicrop/done.jsonl"
+        text, count = re.subn(r'(?m)^(\{"held":.*),"columns":.*', r"\1}", journal.read_text())
+        assert count == 1
+        journal.write_text(text)
+    (tmp_path / "away").rename(tmp_path / "in/b.nii")
+    with pytest.raises(OutputError, match=f"move b from fold {fold} "):
+        crop("x", **carried)
+    assert crop(**carried).resumed == 2
 
 
 def test_shards_keep_them_too_and_nothing_is_cut_again(study, tmp_path):
