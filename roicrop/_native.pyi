@@ -47,7 +47,8 @@ class Inflater:
         one_block: bool,
     ) -> tuple[int, int]: ...
 
-# For DICOM. `walk_elements` returns the tag, start, value's start and length where it stops.
+# For DICOM. `walk_elements` returns the tag, start, value's start and length where it stops, and
+# the elements that it has joined. `to_join` holds ascending tags of 32 bits.
 def walk_elements(
     data: bytes,
     start: int,
@@ -56,7 +57,8 @@ def walk_elements(
     stop: int,
     wanted: Container[int],
     found: dict[int, tuple[bytes, bytes]],
-) -> tuple[int, int, int, int]: ...
+    to_join: bytes,
+) -> tuple[int, int, int, int, bytes]: ...
 def walk_items(
     data: bytes, explicit: bool, wanted: Container[int] | None
 ) -> list[dict[int, tuple[bytes, bytes]]]: ...

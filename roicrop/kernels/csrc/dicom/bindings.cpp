@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <optional>
 #include <string>
 
@@ -26,25 +27,41 @@ namespace {
 
 std::string_view view_of(const nb::bytes& data) { return {data.c_str(), data.size()}; }
 
+bool holds(nb::handle tags, nb::handle tag) {
+  const int found = PySequence_Contains(tags.ptr(), tag.ptr());
+  if (found < 0) throw nb::python_error();
+  return found;
+}
+
 // Puts (value representation, value) under the tag, if it is in `wanted` or that is None.
 auto collector(nb::handle wanted, nb::dict found) {
   return [=](const Element& element, std::string_view value) {
     const nb::int_ tag(element.tag);
-    const int is_wanted = wanted.is_none() ? 1 : PySequence_Contains(wanted.ptr(), tag.ptr());
-    if (is_wanted < 0) throw nb::python_error();
-    if (is_wanted) {
+    if (wanted.is_none() || holds(wanted, tag)) {
       found[tag] = nb::make_tuple(nb::bytes(element.vr.data(), element.vr.size()),
                                   nb::bytes(value.data(), value.size()));
     }
   };
 }
 
+// The elements of the ascending tags `to_join` are not put in `found`. They are returned as they
+// are written, one after another.
 nb::tuple walk_elements(const nb::bytes& data, std::size_t start, bool explicit_vr,
-                        std::uint32_t first, std::uint32_t stop, nb::handle wanted,
-                        nb::dict found) {
-  const Walker walker(view_of(data), explicit_vr);
-  const Element last = walker.until(start, first, stop, collector(wanted, found));
-  return nb::make_tuple(last.tag, last.start, last.value, last.length);
+                        std::uint32_t first, std::uint32_t stop, nb::handle wanted, nb::dict found,
+                        const nb::bytes& to_join) {
+  const auto* tags = static_cast<const std::uint32_t*>(to_join.data());
+  const auto* tags_end = tags + to_join.size() / sizeof *tags;
+  const auto collect = collector(wanted, found);
+  std::string joined;
+  const auto visit = [&](const Element& element, std::string_view value) {
+    if (!std::binary_search(tags, tags_end, element.tag)) return collect(element, value);
+    const std::size_t delimiter = element.length == value.size() ? 0 : 8;
+    const std::size_t end = element.value + value.size() + delimiter;
+    joined += view_of(data).substr(element.start, end - element.start);
+  };
+  const Element last = Walker(view_of(data), explicit_vr).until(start, first, stop, visit);
+  return nb::make_tuple(last.tag, last.start, last.value, last.length,
+                        nb::bytes(joined.data(), joined.size()));
 }
 
 nb::list walk_items(const nb::bytes& data, bool explicit_vr, nb::handle wanted) {
@@ -138,7 +155,7 @@ nb::list file_statuses(const nb::list& paths) {
 
 void add_functions(nb::module_& module) {
   module.def("walk_elements", walk_elements, "data"_a, "start"_a, "explicit"_a, "first"_a,
-             "stop"_a, "wanted"_a, "found"_a);
+             "stop"_a, "wanted"_a, "found"_a, "to_join"_a);
   module.def("walk_items", walk_items, "data"_a, "explicit"_a, "wanted"_a.none());
   module.def("decode_lossless_jpeg", decoded<decode_lossless_jpeg>);
   module.def("decode_rle", decoded<decode_rle>);

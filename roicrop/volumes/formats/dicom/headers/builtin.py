@@ -5,6 +5,7 @@ file that is taken here, the two must give the same answer.
 Nothing here imports NumPy, which would double the time that a worker takes to start on it.
 """
 
+import math
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
@@ -34,6 +35,7 @@ from roicrop.volumes.formats.dicom.headers.elements import (
     UnusualError,
     frame_bounds,
     items_of,
+    tags_to_join,
     walk,
 )
 from roicrop.volumes.formats.dicom.headers.layouts import with_planes
@@ -52,10 +54,12 @@ from roicrop.volumes.formats.dicom.records import (
     ImageFile,
     Stamp,
     StoredFrames,
+    Vector,
 )
 from roicrop.volumes.formats.first_bytes import DICOM_SUFFIXES, starts_as_dicom
 
 _IMAGE_TYPE, _SOP_CLASS, _FRAMES = 0x0008_0008, 0x0008_0016, 0x0028_0008
+_MEDIA_CLASS = 0x0002_0002
 _WANTED = frozenset(
     {
         *TAGS,
@@ -65,6 +69,10 @@ _WANTED = frozenset(
         vendors.GE_REVERSED_VOLUMES,
     }
 )
+# These differ from slice to slice. The others that a classic slice needs are mostly its series'.
+_OWN_TAGS = {POSITION, INSTANCE, INSTANCE_UID, DATE_TIME, ACQUISITION_TIME, CONTENT_TIME}
+_OWN_AND_META = frozenset({*_OWN_TAGS, _MEDIA_CLASS, TRANSFER_SYNTAX})
+_COMMON_TAGS = tags_to_join(_WANTED - _OWN_AND_META - vendors.CSA_TAGS)
 _SOME_TAGS = (INSTANCE_UID, 0x0008_0060, 0x0020_000E, 0x0020_0037)
 _ABSENT = (b"", b"")
 _GLANCE = 1 << 14
@@ -99,11 +107,15 @@ class SomeTags(NamedTuple):
 
 def some_tags(start: bytes) -> SomeTags:
     """Take the start of any file."""
+    values = _first_elements(start, *_SOME_TAGS)
+    return SomeTags(*(value.decode("latin-1").strip("\0 ") for value in values))
+
+
+def _first_elements(start: bytes, *tags: int) -> list[bytes]:
     found: dict[int, Element] = {}
     with suppress(IndexError, ValueError, UnusualError):
-        walk(start, (TRANSFER_SYNTAX, *_SOME_TAGS), found)
-    values = (found.get(tag, _ABSENT)[1] for tag in _SOME_TAGS)
-    return SomeTags(*(value.decode("latin-1").strip("\0 ") for value in values))
+        walk(start, (TRANSFER_SYNTAX, *tags), found)
+    return [found.get(tag, _ABSENT)[1] for tag in tags]
 
 
 def glance_at(paths: list[str]) -> list[SomeTags]:
@@ -158,10 +170,11 @@ def _scan(path: str, stamp: Stamp, data: bytes) -> tuple[ImageFile | str | None,
             if Path(path).suffix.lower() in DICOM_SUFFIXES:
                 raise UnusualError("it does not start as DICOM does")
             return None, 0
-        found: dict[int, Element] = {}
-        if not (elements := _walk(path, data, found)):
+        own: dict[int, Element] = {}
+        if not (walked := _walk(path, data, own)):
             return None, 0
-        if not (image := _image(path, elements.syntax, found)):
+        header, elements = walked
+        if not (image := _like_others(path, elements, own) or _image(path, header)):
             return None, 0
         stored = _stored_frames(path, data, image, elements, size=stamp[0])
         if stored and stamp[0] > stored.bounds[-1] + _SPARE_BYTES and not files.on_disk(path):
@@ -175,13 +188,13 @@ def _scan(path: str, stamp: Stamp, data: bytes) -> tuple[ImageFile | str | None,
         return f"its header is unusual: {reason(error)}", 0
 
 
-def _walk(path: str, data: bytes, found: dict[int, Element]) -> Elements | None:
+def _walk(path: str, data: bytes, own: dict[int, Element]) -> tuple[bytes, Elements] | None:
     """Read on until the pixels are reached. Return None for a class that has none."""
     while True:
         try:
-            return walk(data, _WANTED, found)
+            return data, walk(data, _OWN_AND_META, own, _COMMON_TAGS)
         except IndexError:
-            if found.get(_SOP_CLASS, _ABSENT)[1].startswith(_NO_IMAGES):
+            if _first_elements(data, _SOP_CLASS)[0].startswith(_NO_IMAGES):
                 return None
             (start,) = _read_starts([path], min(8 * len(data), _LONGEST_HEADER))
             if not start or len(start[1]) <= len(data):
@@ -189,25 +202,23 @@ def _walk(path: str, data: bytes, found: dict[int, Element]) -> Elements | None:
             data = start[1]
 
 
-def _image(path: str, syntax: str, found: dict[int, Element]) -> _Image | None:
-    reversed_volumes = vendors.ge_reversed_volumes(
-        found.pop(vendors.GE_SEQUENCE_NAME, _ABSENT)[1],
-        found.pop(vendors.GE_REVERSED_VOLUMES, _ABSENT)[1],
-    )
+def _image(path: str, header: bytes) -> _Image | None:
+    found: dict[int, Element] = {}
+    syntax = walk(header, _WANTED, found).syntax
+    reversed_volumes = _pop_reversed_volumes(found)
     siemens = {tag: found.pop(tag) for tag in vendors.CSA_TAGS.intersection(found)}
-    is_mosaic = b"MOSAIC" in found.get(_IMAGE_TYPE, _ABSENT)[1]
-    one_frame = _FRAMES not in found or value_of(_FRAMES, found[_FRAMES]) == 1
-    if (
-        one_frame
-        and not is_mosaic
-        and (image := _like_others(path, syntax, reversed_volumes, found))
-    ):
-        return image
     of_philips = _pop_philips(found)
     dataset = dataset_of(found, b"")
     if Tags(dataset).holds("ImageType", "MOSAIC") and _is_siemens_mosaic(dataset):
         dataset[vendors.MOSAIC_LAYOUT] = vendors.read_mosaic_layout(siemens)
     return _described(path, syntax, reversed_volumes, dataset, of_philips)
+
+
+def _pop_reversed_volumes(found: dict[int, Element]) -> int:
+    return vendors.ge_reversed_volumes(
+        found.pop(vendors.GE_SEQUENCE_NAME, _ABSENT)[1],
+        found.pop(vendors.GE_REVERSED_VOLUMES, _ABSENT)[1],
+    )
 
 
 def _pop_philips(found: dict[int, Element]) -> _OfPhilips:
@@ -229,40 +240,49 @@ def _is_siemens_mosaic(dataset: dict[Any, Any]) -> bool:
     return UIH_POSITIONS not in dataset and "PerFrameFunctionalGroupsSequence" not in dataset
 
 
-def _like_others(
-    path: str, syntax: str, reversed_volumes: int, found: dict[int, Element]
-) -> _Image | None:
+def _like_others(path: str, elements: Elements, own: dict[int, Element]) -> _Image | None:
     """Read a classic slice, of which all but a few tags are mostly those of the one before."""
-    common = found.copy()
-    position = value_of(POSITION, common.pop(POSITION, _ABSENT))
-    instance = kept_value(INSTANCE, common.pop(INSTANCE, _ABSENT))
-    uid = value_of(INSTANCE_UID, common.pop(INSTANCE_UID, _ABSENT)) or ""
-    times = (
-        common.pop(DATE_TIME, _ABSENT)[1].decode("latin-1").strip("\0 "),
-        common.pop(ACQUISITION_TIME, _ABSENT)[1].decode("latin-1").strip("\0 "),
-        common.pop(CONTENT_TIME, _ABSENT)[1].decode("latin-1").strip("\0 "),
-    )
-    if not (type(position) is list and list(map(type, position)) == [float] * 3):
+    position = _plain_position(*own.get(POSITION, _ABSENT))
+    like = position and _common_part(elements.syntax, own.get(_MEDIA_CLASS), elements.joined)
+    if not (position and like):
         return None
+    instance = kept_value(INSTANCE, own.get(INSTANCE, _ABSENT))
+    uid = value_of(INSTANCE_UID, own.get(INSTANCE_UID, _ABSENT)) or ""
     if isinstance(instance, float | list) or not isinstance(uid, str):
         return None
-    like = _common_part(syntax, reversed_volumes, tuple(common.items()))
-    if not (like and like.file.kind == CLASSIC and like.file.slices):
-        return None
-    own = like.file.slices[0]._replace(
-        path=path, position_mm=tuple(position), instance=instance, times=times
+    times = (
+        own.get(DATE_TIME, _ABSENT)[1].decode("latin-1").strip("\0 "),
+        own.get(ACQUISITION_TIME, _ABSENT)[1].decode("latin-1").strip("\0 "),
+        own.get(CONTENT_TIME, _ABSENT)[1].decode("latin-1").strip("\0 "),
     )
-    file = like.file._replace(path=path, slices=(own,), instance_uid="".join(uid.split()))
-    return _Image(file, *like[1:])
+    image = like.file.slices[0]._replace(
+        path=path, position_mm=position, instance=instance, times=times
+    )
+    file = like.file._replace(path=path, slices=(image,), instance_uid="".join(uid.split()))
+    return _Image(file, like.frames, like.form)
+
+
+def _plain_position(vr: bytes, text: bytes) -> Vector | None:
+    try:
+        x, y, z = map(float, text.rstrip(b"\0 ").split(b"\\"))
+    except ValueError:
+        return None
+    return (x, y, z) if vr in (b"DS", b"") and math.isfinite(x + y + z) else None
 
 
 @lru_cache(64)
-def _common_part(
-    syntax: str, reversed_volumes: int, found: tuple[tuple[int, Element], ...]
-) -> _Image | None:
-    of_philips = _pop_philips(standard := dict(found))
-    dataset = dataset_of(standard, b"") | {"ImagePositionPatient": [0, 0, 0]}
-    return _described("", syntax, reversed_volumes, dataset, of_philips)
+def _common_part(syntax: str, media_class: Element | None, joined: Element) -> _Image | None:
+    """Return None unless these are the tags of a classic slice."""
+    (found,) = items_of(joined, None)
+    if media_class:
+        found[_MEDIA_CLASS] = media_class
+    one_frame = _FRAMES not in found or value_of(_FRAMES, found[_FRAMES]) == 1
+    if not one_frame or b"MOSAIC" in found.get(_IMAGE_TYPE, _ABSENT)[1]:
+        return None
+    reversed_volumes, of_philips = _pop_reversed_volumes(found), _pop_philips(found)
+    dataset = dataset_of(found, b"") | {"ImagePositionPatient": [0, 0, 0]}
+    like = _described("", syntax, reversed_volumes, dataset, of_philips)
+    return like if like and like.file.kind == CLASSIC and like.file.slices else None
 
 
 def _described(

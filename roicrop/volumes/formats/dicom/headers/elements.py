@@ -4,7 +4,7 @@ Compressed pixels are a table of offsets and then each frame's fragments, as ite
 """
 
 import struct
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterable
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -36,30 +36,37 @@ class Elements(NamedTuple):
     syntax: str
     pixels_offset: int  # of their value
     pixels_length: int
+    joined: Element  # see `walk`
 
 
-def walk(data: bytes, wanted: Container[int], found: dict[int, Element]) -> Elements:
+def tags_to_join(tags: Iterable[int]) -> bytes:
+    return b"".join(struct.pack("=I", tag) for tag in sorted(tags))
+
+
+def walk(
+    data: bytes, wanted: Container[int], found: dict[int, Element], to_join: bytes = b""
+) -> Elements:
     """Put the wanted top-level elements in `found`. `wanted` must include the transfer syntax.
 
+    Those of `to_join` come back unread, as a sequence of one item, by which headers can be compared.
     Raises IndexError if `data` ends too soon, and `found` then holds those that came before.
     Raises ValueError if it is malformed.
     """
     start = 132 if data[128:132] == b"DICM" else 0
-    _, start, _, _ = native.walk_elements(
-        data, start, True, _FIRST_META, _AFTER_META, wanted, found
-    )
+    start = native.walk_elements(data, start, True, _FIRST_META, _AFTER_META, wanted, found, b"")[1]
     syntax = found.pop(TRANSFER_SYNTAX, (b"", b""))[1].rstrip(b"\0 ").decode("latin-1")
     if syntax not in ("", IMPLICIT, EXPLICIT) and syntax not in COMPRESSED:
         raise UnusualError(f"its transfer syntax is {_RARE_SYNTAXES.get(syntax, syntax[:64])}")
     explicit = data[start + 4 : start + 6].isalpha()
     if syntax and explicit == (syntax == IMPLICIT):
         raise UnusualError("it is not written in the transfer syntax that it states")
-    tag, start, offset, length = native.walk_elements(
-        data, start, explicit, _AFTER_META, _FIRST_PIXELS, wanted, found
+    tag, start, offset, length, joined = native.walk_elements(
+        data, start, explicit, _AFTER_META, _FIRST_PIXELS, wanted, found, to_join
     )
     if tag != _PIXELS or not length or offset - start != (12 if explicit else 8):
         raise UnusualError("it has no integer pixels")
-    return Elements(syntax, offset, length)
+    item = ITEM_TAG + len(joined).to_bytes(4, "little") + joined
+    return Elements(syntax, offset, length, (b"SQ" if explicit else b"", item))
 
 
 def items_of(sequence: Element, wanted: Container[int] | None) -> list[dict[int, Element]]:
