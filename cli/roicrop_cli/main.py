@@ -13,7 +13,11 @@ import typer
 import roicrop
 from roicrop.runtime.memory import allow_tuning_the_allocator
 from roicrop_cli.parameters import for_words
-from roicrop_cli.terminal import ending_quietly_at_a_closed_pipe, outlive_an_unwritable_stderr
+from roicrop_cli.terminal import (
+    ending_quietly_at_a_closed_pipe,
+    exiting_quickly,
+    outlive_an_unwritable_stderr,
+)
 from roicrop_cli.typer_classes import CommandWithHelp, QuickGroup
 
 # Each is a module with the function of its own name, and the examples that end its help.
@@ -81,9 +85,5 @@ def main() -> None:
     allow_tuning_the_allocator()
     # Setting up the options of all the commands would take a tenth of a short run.
     named = [name for name in sys.argv[1:2] if name in COMMANDS]
-    try:
-        with ending_quietly_at_a_closed_pipe():
-            (make_app(named, sys.argv[2:]) if named else make_app())()
-    finally:
-        # Python would otherwise search for garbage as it exits, which takes a tenth of a short run.
-        gc.freeze()
+    with exiting_quickly(), ending_quietly_at_a_closed_pipe():
+        (make_app(named, sys.argv[2:]) if named else make_app())()

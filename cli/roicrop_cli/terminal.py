@@ -1,5 +1,6 @@
 """Messages, progress and exit codes. All but results goes to standard error."""
 
+import atexit
 import io
 import json
 import os
@@ -38,7 +39,7 @@ Debug = Annotated[
 ]
 
 _STYLES = {"error": "bold red", "warning": "bold yellow", "hint": "bold cyan"}
-_CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_CONTROL = "[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]"
 
 
 @cache
@@ -56,7 +57,7 @@ def _is_log() -> bool:
 
 def printable(text: str) -> str:
     """Spell out control characters, so that a name in a file cannot drive the terminal."""
-    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+    return text if text.isprintable() else re.sub(_CONTROL, lambda m: ascii(m[0])[1:-1], text)
 
 
 def say(text: str, label: str | None = None) -> None:
@@ -163,6 +164,28 @@ def ending_quietly_at_a_closed_pipe() -> Iterator[None]:
         # typer and rich each turn the error into exit 1, which means that boxes failed.
         if isinstance(stop, BrokenPipeError) or isinstance(stop.__context__, BrokenPipeError):
             os._exit(141)  # a normal exit would flush again, and print that error
+        raise
+
+
+@contextmanager
+def exiting_quickly() -> Iterator[None]:
+    """End the process once Python has waited for its threads and run its exit handlers.
+
+    It would go on to take every module apart, which lasts a tenth as long as a short run.
+    """
+    code: object = None
+
+    def leave() -> None:
+        if isinstance(code, int):
+            for stream in filter(None, [sys.stdout, sys.stderr]):
+                stream.flush()
+            os._exit(code)
+
+    atexit.register(leave)  # the first to be registered runs last
+    try:
+        yield
+    except SystemExit as stop:
+        code = stop.code
         raise
 
 

@@ -4,7 +4,7 @@ from roicrop.errors import RoicropError
 
 __all__ = ["native"]
 
-INTERFACE_VERSION = 12
+INTERFACE_VERSION = 13
 
 _REINSTALL = "Install roicrop again: in a checkout, run `pip install .`"
 

@@ -31,7 +31,7 @@ namespace roicrop {
 namespace {
 
 // Goes up with INTERFACE_VERSION in runtime/native.py whenever the two sides must change together.
-constexpr int kInterfaceVersion = 12;
+constexpr int kInterfaceVersion = 13;
 
 template <class T, class Shape>
 using Dense = nb::ndarray<T, Shape, nb::c_contig, nb::device::cpu>;

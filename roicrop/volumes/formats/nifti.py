@@ -58,10 +58,11 @@ _START_BYTES = 8
 def open_nifti(path: Path, tools: ReaderTools | None = None) -> BlockVolume:
     path = pair_member(path, ".hdr") or path
     watch = FileWatch(path)
-    fields = _read_fields(path)
+    gzipped = _is_gzipped(path)
+    fields = _read_fields(path, gzipped)
     header = nifti_header(path, fields)
     try:
-        header = replace(header, label_names=_label_names(path, fields))
+        header = replace(header, label_names=_label_names(path, gzipped, fields))
     except ValueError:
         header = replace(header, warnings=(*header.warnings, DAMAGED_TABLE))
 
@@ -73,7 +74,6 @@ def open_nifti(path: Path, tools: ReaderTools | None = None) -> BlockVolume:
     if fields["magic"].item().startswith(b"n+"):
         # The standard reads an offset that points into the header as the header's end.
         data, offset = path, max(offset, int(fields["sizeof_hdr"]) + 4)
-        gzipped = _is_gzipped(path)
     elif image := pair_member(path, ".img"):
         # Plain voxels can start with gzip's mark, so here only the name can tell.
         data, gzipped = image, image.suffix.lower() == ".gz"
@@ -125,8 +125,8 @@ def _is_gzipped(path: Path) -> bool:
         return file.read(2) == GZIP_MAGIC
 
 
-def _first_bytes(path: Path, count: int) -> bytes:
-    if not _is_gzipped(path):
+def _first_bytes(path: Path, gzipped: bool, count: int) -> bytes:
+    if not gzipped:
         with files.open(path) as file:
             return file.read(count)
     start = bytearray(count)
@@ -135,12 +135,12 @@ def _first_bytes(path: Path, count: int) -> bytes:
     return bytes(start)
 
 
-def _read_fields(path: Path) -> Fields:
-    start = _first_bytes(path, 4)
+def _read_fields(path: Path, gzipped: bool) -> Fields:
+    start = _first_bytes(path, gzipped, 4)
     for big_endian in (False, True):
         size = int.from_bytes(start, "big" if big_endian else "little")
         if size in (NIFTI1_BYTES, NIFTI2_BYTES):
-            block = _first_bytes(path, size)
+            block = _first_bytes(path, gzipped, size)
             if len(block) < size:
                 raise VolumeError(f"{path} is truncated within its header.", "Copy it again.")
             fields = fields_of(bytearray(block), size, big_endian=big_endian)
@@ -156,12 +156,12 @@ def _read_fields(path: Path) -> Fields:
     )
 
 
-def _label_names(path: Path, fields: Fields) -> tuple[tuple[str, int], ...]:
+def _label_names(path: Path, gzipped: bool, fields: Fields) -> tuple[tuple[str, int], ...]:
     start, end = int(fields["sizeof_hdr"]), float(fields["vox_offset"])
     if not (fields["magic"].item().startswith(b"n+") and 4 < end - start < _MAX_EXTENSION_BYTES):
         return ()
     order: Literal["little", "big"] = "big" if fields["datatype"].dtype.str[0] == ">" else "little"
-    return label_table(_first_bytes(path, int(end))[start:], order)
+    return label_table(_first_bytes(path, gzipped, int(end))[start:], order)
 
 
 def _shape(path: Path | str, fields: Fields) -> tuple[tuple[int, int, int], int]:

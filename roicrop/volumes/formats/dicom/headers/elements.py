@@ -48,7 +48,7 @@ def walk(
 ) -> Elements:
     """Put the wanted top-level elements in `found`. `wanted` must include the transfer syntax.
 
-    Those of `to_join` come back unread, as a sequence of one item, by which headers can be compared.
+    Those of `to_join` come back as a sequence of one item, by which headers can be compared.
     Raises IndexError if `data` ends too soon, and `found` then holds those that came before.
     Raises ValueError if it is malformed.
     """
