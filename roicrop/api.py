@@ -27,9 +27,9 @@ from roicrop.outcomes import Outcome
 from roicrop.planning.for_manifest import manifest_rows
 from roicrop.planning.opening import open_plan
 from roicrop.planning.volume_plan import VolumePlan
+from roicrop.records.disk import output_path
 from roicrop.records.run_record import inputs_of
 from roicrop.store.manifest_rows import ManifestRows
-from roicrop.store.user_files import output_path
 from roicrop.taking.arguments import take_arguments
 from roicrop.tally import Tally
 

@@ -77,7 +77,7 @@ def check(
     """Check the boxes, and show them. Takes crop's arguments, and cuts nothing."""
     with terminal.reporting(debug=debug):
         from roicrop.commands.check.run_check import parse_drawing, run_check
-        from roicrop.store.user_files import output_path
+        from roicrop.records.disk import output_path
 
         options = arguments_of(volumes, boxes, keywords, format, quiet=quiet).options()
         drawing = parse_drawing(

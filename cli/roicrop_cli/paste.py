@@ -91,7 +91,7 @@ def paste(
     with terminal.reporting(debug=debug):
         from roicrop.commands.paste.run_paste import run_paste
         from roicrop.commands.paste.run_paste_boxes import is_for_boxes, paste_boxes
-        from roicrop.store.user_files import output_path
+        from roicrop.records.disk import output_path
 
         if "" in (out, predictions, folder, volumes):
             raise OptionError("A path is empty.", "Give OUT, PREDICTIONS and -o DIR.")

@@ -72,7 +72,7 @@ def stats(
     """Measure a data set's spacing and values. Suggests how to resample and normalize it."""
     with terminal.reporting(debug=debug):
         from roicrop.commands.stats.run_stats import STATS_KEYWORDS, run_stats
-        from roicrop.store.user_files import output_path
+        from roicrop.records.disk import output_path
 
         arguments = arguments_of(volumes, None, keywords, quiet=quiet, usable=STATS_KEYWORDS)
         path = None if out is None else output_path(out)

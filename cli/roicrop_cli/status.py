@@ -23,7 +23,7 @@ def status(out: Folder, as_json: terminal.Json = False, debug: terminal.Debug = 
     """Show how far a run has come. Exits with 0 only if all is done and merged."""
     with terminal.reporting(debug=debug):
         from roicrop.commands.status import status_of
-        from roicrop.store.user_files import output_path
+        from roicrop.records.disk import output_path
 
         found = status_of(output_path(out))
         if as_json:
@@ -35,8 +35,8 @@ def status(out: Folder, as_json: terminal.Json = False, debug: terminal.Debug = 
 
 
 def describe(found: "Status") -> str:
-    from roicrop.records.attempts import ranges
-    from roicrop.store.migrations import outdated_text
+    from roicrop.records.journal import ranges
+    from roicrop.store.earlier import outdated_text
 
     if not found.merged and not found.shards:
         return "No shard has started."

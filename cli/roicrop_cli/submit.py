@@ -58,7 +58,7 @@ def submit(
     with terminal.reporting(debug=debug, resumes=True):
         from roicrop.commands.cluster.slurm import Resources
         from roicrop.commands.cluster.submission import Submission
-        from roicrop.records.attempts import ranges
+        from roicrop.records.journal import ranges
 
         resources = (
             None if local else Resources(partition, time, cpus, mem, gpus, account, slurm or [])

@@ -9,9 +9,9 @@ from typing import Any
 
 from roicrop.commands.cluster.shards import parse_shard, split, take_shard
 from roicrop.commands.crop_volumes import Cutting, is_only_thread
+from roicrop.commands.resume import check_resumable, prepare_folder, split_kept_and_pending
 from roicrop.commands.resume.keys import plan_digest
-from roicrop.commands.resume.safeguards import check_resumable
-from roicrop.commands.resume.work import Work, prepare_folder, split_kept_and_pending
+from roicrop.commands.resume.work import Work
 from roicrop.commands.summary import Log, Summary
 from roicrop.commands.summary import Progress as Progress
 from roicrop.cutting.cut_volumes import choose_backend
@@ -28,19 +28,16 @@ from roicrop.planning.for_manifest import manifest_rows
 from roicrop.planning.mask_names import mask_names
 from roicrop.planning.opening import open_plan
 from roicrop.planning.plan import Plan
-from roicrop.records.disk import STATE
+from roicrop.records.disk import EDITED, LABELS, STATE, output_path
 from roicrop.records.journal import Journal, Start
-from roicrop.records.labels_file import LABELS, put_labels
 from roicrop.records.lease import Lease
-from roicrop.records.run_record import run_record, with_recorded_direction
-from roicrop.records.written_files import EDITED, written_files
+from roicrop.records.run_record import each_input, run_record, with_recorded_direction
+from roicrop.records.written_files import written_files
 from roicrop.runtime.schedule import chunks
-from roicrop.store.earlier import Finished
-from roicrop.store.folder import check_folder, claim, may_replace, put_inputs
+from roicrop.store.earlier import Finished, outdated_text
+from roicrop.store.folder import check_folder, claim, may_replace, put_inputs, put_labels
 from roicrop.store.formats import output_format
 from roicrop.store.merge import finish
-from roicrop.store.migrations import outdated_text
-from roicrop.store.user_files import each_input, output_path
 from roicrop.store.writer import DataSet, Run, Settled, Writer
 from roicrop.taking.arguments import Arguments
 from roicrop.tally import Notice, Tally

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from roicrop.commands.status import Status, status_of
 from roicrop.errors import OptionError
 from roicrop.options.declaration import PathText
+from roicrop.records.disk import output_path
 from roicrop.store.gathering import gather
 from roicrop.store.merge import merge
-from roicrop.store.user_files import output_path
 
 
 def run_merge(folders: Sequence[PathText], out: PathText | None) -> Status:

@@ -11,8 +11,16 @@ from typing import Any, cast
 
 from roicrop.errors import OutputError, VolumeError
 from roicrop.files.walk import from_record
-from roicrop.records.attempts import Attempts, read_attempts
-from roicrop.records.journal import Entry, cell, entry_at, read_lines
+from roicrop.records.journal import (
+    REVISION,
+    Attempts,
+    Entry,
+    cell,
+    entry_at,
+    read_attempts,
+    read_lines,
+    revision_of,
+)
 from roicrop.records.lease import live_leases
 from roicrop.records.manifest import MANIFEST, iter_manifest
 from roicrop.records.run_record import DIRECTION, NATIVE, read_record
@@ -105,7 +113,7 @@ def _lost(out: Path, entries: Iterable[Entry], edited: set[str]) -> Iterator[dic
 def _outdated(record: dict[str, Any], attempts: Attempts) -> dict[str, int]:
     def old() -> Iterator[Entry]:
         entries = (entry for entry in _entries(attempts) if entry.get("files"))
-        return (entry for entry in entries if migrations.revision_of(entry) < migrations.REVISION)
+        return (entry for entry in entries if revision_of(entry) < REVISION)
 
     columns = attempts.newest.start["columns"]
     first = min(old(), key=lambda entry: cell(entry, "volume", columns), default=None)

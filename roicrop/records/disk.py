@@ -12,14 +12,22 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 from isal import isal_zlib
 
 from roicrop.errors import OutputError, UnwritableError, reason
+from roicrop.files.urls import refuse_url
+from roicrop.options.declaration import PathText
 from roicrop.options.output_formats import FORMAT_RULES
+from roicrop.options.parsers import checked_path
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 # What a run keeps for itself: leases, journals and unfinished files.
 STATE = ".roicrop"
-
+# The names of the masks' labels, and under `--all-boxes` the boxes in each patch.
+LABELS, PATCH_BOXES = "labels.json", "patch_boxes.csv"
+# Where `submit` keeps its jobs' scripts, pickles and output, and the list of those jobs.
+LOGS, JOBS = "logs", "jobs.json"
+# Where a resume saves the files that somebody edited, before it replaces or removes them.
+EDITED = "edited"
 
 # A file's size and CRC-32.
 Checksum = tuple[int, int]
@@ -27,6 +35,12 @@ Checksum = tuple[int, int]
 Pieces = list[bytes | memoryview]
 # Raises an OutputError once the folder belongs to another run. See `Lease.check`.
 Check = Callable[[], None]
+
+
+def output_path(path: PathText, label: str = "-o") -> Path:
+    """Return a path that is to be written. `label` is the option that gave it."""
+    refuse_url(label, checked_path(label, path))
+    return Path(path).expanduser()
 
 
 def bytes_of(array: "NDArray[Any]") -> memoryview:

@@ -10,6 +10,7 @@ earlier row's files, which the manifest does not list while its scan is away.
 
 import json
 import threading
+from collections import Counter
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,6 +18,7 @@ from typing import Any, NotRequired, Self, TypedDict, cast
 
 import numpy as np
 
+from roicrop.frozen import frozen
 from roicrop.geometry.arrays import Floats, Ints
 from roicrop.geometry.axes import RAS_TO_LPS
 from roicrop.records.disk import STATE, writing
@@ -24,6 +26,8 @@ from roicrop.records.lease import Lease
 from roicrop.records.manifest import BEFORE_IMAGES, Row
 
 DONE = "done.jsonl"
+# Each finished row names the revision that cut it. `store/migrations.py` says when to raise this.
+REVISION = 2
 
 
 class Start(TypedDict):
@@ -53,7 +57,7 @@ class Entry(TypedDict):
     # For a row that is ok. `key` is a digest of all that its files were made from.
     key: NotRequired[str]
     origin: NotRequired[str]  # see PatchKeys
-    revision: NotRequired[int]  # see `migrations`
+    revision: NotRequired[int]  # read it with `revision_of`
     unverified: NotRequired[bool]  # it was cut under --no-verify
     files: NotRequired[dict[str, list[int]]]  # path to size and CRC-32
     sharing: NotRequired[int]  # how many rows share its tar
@@ -78,6 +82,10 @@ def cell(entry: Entry, name: str, columns: Sequence[str] = BEFORE_IMAGES) -> str
 
 def row_of(entry: Entry, columns: list[str]) -> Row:
     return dict(zip(columns, entry["cells"], strict=False))
+
+
+def revision_of(entry: Entry) -> int:
+    return entry.get("revision", 0)
 
 
 def grids_of(entries: list[Entry], columns: list[str]) -> tuple[Floats, Ints]:
@@ -220,3 +228,71 @@ class Journal:
     def __exit__(self, *_: object) -> None:
         with self._lock:
             self._file.close()
+
+
+@frozen
+class Attempts:
+    """What a merge would join: the newest attempt's shards, and an earlier merge of its plan."""
+
+    newest: Attempt
+    shards: dict[int, Attempt]
+    merged: Attempt | None
+
+    @property
+    def count(self) -> int:
+        return self.newest.start["shards"]
+
+    @property
+    def is_merged(self) -> bool:
+        return not self.shards
+
+    def in_order(self) -> list[Attempt]:
+        """Later ones replace the rows of earlier ones."""
+        return [*filter(None, [self.merged]), *self.shards.values()]
+
+    def statuses(self) -> Counter[str]:
+        rows: dict[int, str] = {}
+        for attempt in self.in_order():
+            rows |= attempt.statuses
+        return Counter(rows.values()) + Counter(missing=self.newest.start["rows"] - len(rows))
+
+    def unfinished(self) -> list[int]:
+        """Return the shards that must still run before a merge."""
+        return [
+            index
+            for index in range(self.count)
+            if (not self.shards[index].ended if index in self.shards else self.merged is None)
+        ]
+
+
+def read_attempts(out: Path, newest_path: Path | None = None) -> Attempts | None:
+    """`newest_path` is the journal to go by, where the caller knows it."""
+    attempts = [attempt for path in journal_paths(out) if (attempt := last_attempt(path))]
+    if not attempts:
+        return None
+    done = out / STATE / DONE
+    newest = max(attempts, key=lambda a: (a.path == newest_path, a.path != done, _modified(a.path)))
+    same_plan = [a for a in attempts if a.start["plan"] == newest.start["plan"]]
+    shards = [
+        a for a in same_plan if a.path != done and a.start["shards"] == newest.start["shards"]
+    ]
+    merged = next((a for a in same_plan if a.path == done and a.ended), None)
+    return Attempts(newest, {a.start["shard"]: a for a in shards}, merged)
+
+
+def _modified(path: Path) -> int:
+    try:
+        return path.stat().st_mtime_ns
+    except FileNotFoundError:
+        return 0
+
+
+def ranges(numbers: list[int]) -> str:
+    """Write ascending numbers as in "0-3, 7"."""
+    runs: list[list[int]] = []
+    for number in numbers:
+        if runs and runs[-1][1] == number - 1:
+            runs[-1][1] = number
+        else:
+            runs.append([number, number])
+    return ", ".join(f"{a}-{b}" if a != b else f"{a}" for a, b in runs)

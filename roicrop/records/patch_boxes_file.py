@@ -4,23 +4,17 @@ import csv
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from roicrop.errors import OutputError, reason
+from roicrop.records.disk import PATCH_BOXES
 from roicrop.records.journal import Entry, Start, cell
 from roicrop.records.lease import Lease
 from roicrop.records.manifest import guarded, unguarded
 
-PATCH_BOXES = "patch_boxes.csv"
 CORNERS = ("x1", "y1", "z1", "x2", "y2", "z2")
 FIRST_COLUMNS = ("patch_id", "id", *CORNERS, "covered")
 
 _HINT = "Run the crop command again; it writes that file anew."
-
-
-def has_patch_boxes(record: dict[str, Any]) -> bool:
-    """Whether the run of this run.json writes the file."""
-    return bool(record["options"].get("all_boxes"))
 
 
 def own_column_names(in_manifest: Iterable[str]) -> dict[str, str]:
@@ -34,10 +28,7 @@ def own_column_names(in_manifest: Iterable[str]) -> dict[str, str]:
 
 @contextmanager
 def writing_patch_boxes(out: Path, start: Start, lease: Lease) -> Iterator[Callable[[Entry], None]]:
-    """Yield a function that adds the boxes of a row of the manifest, if the run has them."""
-    if "box_columns" not in start:
-        yield lambda entry: None
-        return
+    """Yield a function that adds the boxes of a row of the manifest."""
     with (
         lease.whole_file(out / PATCH_BOXES) as path,
         path.open("w", encoding="utf-8", errors="replace", newline="") as file,

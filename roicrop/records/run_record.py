@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -133,6 +133,15 @@ def with_each_path(inputs: Any, change: Callable[[str], str]) -> Any:
     return change(inputs) if isinstance(inputs, str) and inputs.startswith("/") else inputs
 
 
+def each_input(inputs: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    """Yield each path or pattern among a run's inputs, after the input's name."""
+    for name, given in inputs.items():
+        several = given.values() if isinstance(given, dict) else given
+        for one in several if isinstance(given, dict | list) else [given]:
+            if isinstance(one, str | os.PathLike):
+                yield name, os.fspath(one)
+
+
 def _from_folder(inputs: dict[str, Any], out: Path) -> Any:
     return with_each_path(inputs, lambda path: os.path.relpath(path, out))
 
@@ -189,6 +198,17 @@ def parse_record(path: Path, data: bytes) -> dict[str, Any]:
     return checked
 
 
+def has_patch_boxes(record: dict[str, Any]) -> bool:
+    """Whether the run of this run.json writes patch_boxes.csv."""
+    return bool(record["options"].get("all_boxes"))
+
+
+def recorded_names(out: Path) -> dict[str, int]:
+    """Return the labels' numbers by their names. Not from labels.json, which users may edit."""
+    names = read_record(out).get("labels") if (out / RECORD).exists() else None
+    return names if isinstance(names, dict) else {}
+
+
 def differences(earlier: dict[str, Any], record: dict[str, Any]) -> list[str]:
     """Name each option that differs, and each input that has come or gone. Paths do not count."""
     found = [
@@ -221,7 +241,7 @@ def lie_as_before(earlier: dict[str, Any], record: dict[str, Any]) -> bool:
 def _pairs(earlier: dict[str, Any], today: dict[str, Any]) -> Iterator[tuple[str, Any, Any]]:
     """Yield each name whose values differ, with those. An option that is absent has its default."""
     for name in dict.fromkeys([*earlier, *today]):
-        # What counts of this file is the numbers, which `labels_file` and the keys compare.
+        # What counts of this file is the numbers, which `refuse_renumbering` and the keys compare.
         if earlier.get(name) != today.get(name) and name != "label_names":
             yield name, earlier.get(name), today.get(name)
 

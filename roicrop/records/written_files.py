@@ -6,18 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from roicrop.errors import OutputError
-from roicrop.records.disk import STATE
+from roicrop.records.disk import EDITED, JOBS, LABELS, LOGS, PATCH_BOXES, STATE
 from roicrop.records.journal import DONE, Entry, files_named, journal_paths, read_lines
-from roicrop.records.labels_file import LABELS
 from roicrop.records.manifest import MANIFEST, iter_manifest, path_columns
 from roicrop.records.nnunet_files import describing_files, files_behind
-from roicrop.records.patch_boxes_file import PATCH_BOXES, has_patch_boxes
-from roicrop.records.run_record import RECORD, read_record
-
-# Where `submit` keeps its jobs' scripts, pickles and output, and the list of those jobs.
-LOGS, JOBS = "logs", "jobs.json"
-# Where a resume saves the files that somebody edited, before it replaces or removes them.
-EDITED = "edited"
+from roicrop.records.run_record import RECORD, has_patch_boxes, read_record
 
 
 def manifest_entries(out: Path) -> Iterator[tuple[Entry, list[str]]]:

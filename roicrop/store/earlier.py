@@ -1,14 +1,26 @@
 """The patches that earlier attempts finished, as the journals record them."""
 
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, cast
 
 from roicrop.frozen import frozen
-from roicrop.records.journal import Entry, cell, entry_at, files_named, journal_paths, read_lines
-from roicrop.records.manifest import Row
-from roicrop.records.written_files import unjournaled_entries
-from roicrop.store.migrations import columns_of_held, revision_of, row_today
+from roicrop.names import counted
+from roicrop.records.journal import (
+    REVISION,
+    Entry,
+    Held,
+    cell,
+    entry_at,
+    files_named,
+    journal_paths,
+    read_lines,
+    revision_of,
+    row_of,
+)
+from roicrop.records.manifest import MANIFEST, Row
 
 # A file's path, size and CRC, as a journal has them.
 Claim = tuple[Any, ...]
@@ -61,17 +73,17 @@ class Reuse:
 
     earlier: Earlier
     # By row, the digests for its journal entry. A row must have them before it is delivered.
-    keys: dict[int, str]
-    origins: dict[int, str]
-    kept: dict[int, Finished]
+    keys: dict[int, str] = field(default_factory=dict)
+    origins: dict[int, str] = field(default_factory=dict)
+    kept: dict[int, Finished] = field(default_factory=dict)
     # Rows that are cut again, although their files may still be right.
-    doubtful: dict[int, Finished]
+    doubtful: dict[int, Finished] = field(default_factory=dict)
     # For each other row that is cut again, why.
-    reasons: dict[int, str]
+    reasons: dict[int, str] = field(default_factory=dict)
     # Files that somebody has edited and that stay, with the size and CRC that they were cut with.
-    edited: dict[str, list[int]]
+    edited: dict[str, list[int]] = field(default_factory=dict)
     # By volume, the patches that the new ones replace. They stay if it turns out unreadable.
-    replaced: dict[str, list[Finished]]
+    replaced: dict[str, list[Finished]] = field(default_factory=dict)
 
 
 def read_earlier(out: Path, columns: list[str]) -> Earlier:
@@ -94,8 +106,11 @@ def read_earlier(out: Path, columns: list[str]) -> Earlier:
             columns=columns,
         )
 
-    for entry, in_manifest in unjournaled_entries(out):
-        add(entry, in_manifest, entry)
+    if (out / MANIFEST).exists():
+        from roicrop.records.written_files import unjournaled_entries
+
+        for entry, in_manifest in unjournaled_entries(out):
+            add(entry, in_manifest, entry)
     unjournaled = list(dict.fromkeys(name for row in latest.values() for name in row.files))
     known = set(unjournaled)
     for journal in journal_paths(out):
@@ -104,8 +119,32 @@ def read_earlier(out: Path, columns: list[str]) -> Earlier:
             if "start" in item:
                 columns = item["start"]["columns"]
             elif "held" in item:
-                own = item.get("columns") or columns_of_held(item["held"], columns)
-                add(item["held"], own, (journal, offset))
+                add(item["held"], _columns_of(cast(Held, item), columns), (journal, offset))
             elif "key" in item:
                 add(cast(Entry, item), columns, (journal, offset))
     return Earlier(list(latest.values()), known, unjournaled)
+
+
+def _columns_of(line: Held, of_journal: list[str]) -> list[str]:
+    if "columns" in line:
+        return line["columns"]
+    from roicrop.store.migrations import columns_of_held
+
+    return columns_of_held(line["held"], of_journal)
+
+
+def row_today(entry: Entry, columns: list[str]) -> Row:
+    """Return an entry's cells by name, as this release writes them."""
+    if revision_of(entry) == REVISION:
+        return row_of(entry, columns)
+    from roicrop.store.migrations import upgraded
+
+    return upgraded(row_of(entry, columns))
+
+
+def outdated_text(reasons: Mapping[str, int], start: str) -> str:
+    """Return a sentence that begins with `start`, such as "a resume will cut"."""
+    listed = "; ".join(f"{n:,} since {why}" for why, n in Counter(reasons).most_common())
+    return (
+        f"{start} {counted(sum(reasons.values()), 'patch')} of an earlier release again: {listed}"
+    )

@@ -6,9 +6,9 @@ from itertools import count
 from pathlib import Path
 
 from roicrop.records import disk
+from roicrop.records.disk import EDITED
 from roicrop.records.journal import journal_paths, read_lines
 from roicrop.records.lease import Lease
-from roicrop.records.written_files import EDITED
 from roicrop.runtime.schedule import chunks
 from roicrop.runtime.threads import thread_pool
 from roicrop.store.earlier import Claim

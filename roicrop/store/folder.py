@@ -1,28 +1,28 @@
-"""Claiming an output folder for a run."""
+"""Claiming an output folder for a run, and writing its run.json and labels.json."""
 
+import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from roicrop.errors import OutputError
 from roicrop.records import disk
+from roicrop.records.disk import LABELS, PATCH_BOXES
 from roicrop.records.journal import DONE, files_named, journal_paths, read_lines
-from roicrop.records.labels_file import LABELS, remove_labels
 from roicrop.records.lease import Lease
 from roicrop.records.manifest import MANIFEST
-from roicrop.records.patch_boxes_file import PATCH_BOXES, has_patch_boxes
 from roicrop.records.run_record import (
     DIRECTION,
     RECORD,
     TO_REPEAT,
     differences,
+    has_patch_boxes,
     read_record,
     record_text,
+    recorded_names,
 )
-from roicrop.records.written_files import unjournaled_entries
-from roicrop.store.held_files import held_names, remove_held
 
 
 def may_replace(out: Path, *, overwrite: bool, sharded: bool) -> bool:
@@ -103,8 +103,54 @@ def put_inputs(out: Path, record: dict[str, Any]) -> None:
             path.write_text(record_text(today))
 
 
+def refuse_renumbering(out: Path, names: dict[str, int]) -> None:
+    for name, before in recorded_names(out).items():
+        if names.get(name, before) != before:
+            raise OutputError(
+                f"This run would renumber the masks in {out}: {name!r} was {before}, and would "
+                f"be {names[name]}.",
+                f"Keep the numbers with --label-names {out / LABELS}, after adding any new names "
+                "to that file, or pass --overwrite.",
+            )
+
+
+def put_labels(out: Path, names: dict[str, int]) -> list[str]:
+    """Write or update labels.json, unless it is the user's own. Return a warning if it is."""
+    earlier, path = recorded_names(out), out / LABELS
+    if not names and not earlier:
+        return []
+    held = _json_in(path)
+    is_ours = not path.exists() or held in (earlier, names)
+    if is_ours and not names:
+        _remove_labels(out)
+    elif is_ours and held != names:
+        with disk.whole_file(path, disk.scratch_path(out)) as new:
+            new.write_text(json.dumps(names, indent=2, ensure_ascii=False) + "\n", "utf-8")
+    if names != earlier:
+        with disk.whole_file(out / RECORD, disk.scratch_path(out)) as new:
+            new.write_text(record_text(read_record(out) | {"labels": names}))
+    left = f"{path} is not as roicrop wrote it, so it was left; {RECORD} has this run's labels"
+    return [] if is_ours else [left]
+
+
+def _remove_labels(out: Path) -> None:
+    """A labels.json that the user has written or edited stays."""
+    if (names := recorded_names(out)) and _json_in(out / LABELS) == names:
+        with disk.writing(out / LABELS):
+            (out / LABELS).unlink(missing_ok=True)
+
+
+def _json_in(path: Path) -> object:
+    with suppress(OSError, ValueError, RecursionError):
+        return json.loads(path.read_bytes())
+    return None
+
+
 def _clear(out: Path, lease: Lease, names_file: str | None) -> None:
     """Remove what roicrop wrote: files before the lists of them, so a kill loses track of none."""
+    from roicrop.records.written_files import unjournaled_entries
+    from roicrop.store.held_files import held_names, remove_held
+
     unjournaled = {name for entry, _ in unjournaled_entries(out) for name in entry["files"]}
     disk.remove(out, lease.while_held(unjournaled))
     remove_held(out, lease.while_held(held_names(out)))
@@ -116,5 +162,5 @@ def _clear(out: Path, lease: Lease, names_file: str | None) -> None:
         disk.remove(out, lease.while_held(named))
         journal.unlink()
     if not names_file or Path(names_file).resolve() != (out / LABELS).resolve():
-        remove_labels(out)
+        _remove_labels(out)
     (out / RECORD).unlink()

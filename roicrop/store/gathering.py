@@ -14,17 +14,24 @@ from typing import Any, cast
 from roicrop.errors import OutputError
 from roicrop.frozen import frozen
 from roicrop.records import disk
-from roicrop.records.attempts import Attempts, ranges, read_attempts
-from roicrop.records.journal import Attempt, Entry, Journal, journal_paths, read_lines
-from roicrop.records.labels_file import put_labels, recorded_names
+from roicrop.records.journal import (
+    Attempt,
+    Attempts,
+    Entry,
+    Journal,
+    journal_paths,
+    ranges,
+    read_attempts,
+    read_lines,
+)
 from roicrop.records.lease import Lease
 from roicrop.records.manifest import MANIFEST
-from roicrop.records.run_record import differences, read_record, record_for
+from roicrop.records.run_record import differences, read_record, record_for, recorded_names
 from roicrop.records.written_files import written_files
 from roicrop.runtime.machine import usable_cores
 from roicrop.runtime.schedule import chunks
 from roicrop.store.edits import differing_files, edited_among, save_copies
-from roicrop.store.folder import check_folder, put_record
+from roicrop.store.folder import check_folder, put_labels, put_record
 from roicrop.store.held_files import located
 from roicrop.store.merge import finish
 

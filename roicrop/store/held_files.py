@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from roicrop.records import disk
+from roicrop.records.lease import Lease
 
 HELD = f"{disk.STATE}/held"
 
@@ -24,8 +25,10 @@ def located(out: Path, name: str) -> Path:
     return out / name if (out / name).exists() else out / HELD / name
 
 
-def put_aside(out: Path, names: Iterable[str]) -> None:
-    _move(out, out / HELD, names)
+def put_aside(out: Path, names: set[str], lease: Lease) -> None:
+    """Have these files wait, and remove any others that were waiting."""
+    _move(out, out / HELD, lease.while_held(names))
+    remove_held(out, lease.while_held(held_names(out) - names))
 
 
 def bring_back(out: Path, names: Iterable[str]) -> None:

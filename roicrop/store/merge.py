@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -12,25 +12,28 @@ import numpy as np
 from roicrop.errors import OutputError
 from roicrop.options.output_formats import FORMATS
 from roicrop.records import disk
-from roicrop.records.attempts import Attempts, ranges, read_attempts
 from roicrop.records.journal import (
     DONE,
+    REVISION,
     Attempt,
+    Attempts,
     Entry,
     Held,
+    Start,
     as_line,
     cell,
     files_named,
     journal_paths,
+    ranges,
+    read_attempts,
     read_lines,
+    revision_of,
 )
 from roicrop.records.lease import Lease, live_leases
 from roicrop.records.manifest import MANIFEST, write_manifest
-from roicrop.records.patch_boxes_file import writing_patch_boxes
 from roicrop.records.run_record import RECORD, read_record, record_text
 from roicrop.store import formats
-from roicrop.store.held_files import held_names, put_aside, remove_held
-from roicrop.store.migrations import REVISION, revision_of, row_today
+from roicrop.store.earlier import row_today
 
 _OPEN_AT_ONCE = 64
 
@@ -90,7 +93,7 @@ def finish(out: Path, lease: Lease, journal: Path | None = None) -> Attempts:
 
             with (
                 lease.whole_file(out / MANIFEST) as path,
-                writing_patch_boxes(out, start, lease) as add_boxes,
+                _writing_boxes(out, start, lease) as add_boxes,
             ):
                 with path.open("w", encoding="utf-8", errors="replace", newline="") as manifest:
                     write_manifest(manifest, columns, rows(add_boxes))
@@ -108,8 +111,9 @@ def finish(out: Path, lease: Lease, journal: Path | None = None) -> Attempts:
         with lease.whole_file(out / RECORD) as path:
             path.write_text(record_text(read_record(out) | {"device": ", ".join(sorted(named))}))
         if format and format.read_by_folder:
-            put_aside(out, lease.while_held(waiting))
-            remove_held(out, lease.while_held(held_names(out) - waiting))
+            from roicrop.store.held_files import put_aside
+
+            put_aside(out, waiting, lease)
         _remove_stale(out, listed.files | waiting, attempts.in_order()[-1], lease)
 
     with disk.writing(out):
@@ -147,6 +151,16 @@ class _Listed:
                 "or dropped.",
                 hint,
             )
+
+
+def _writing_boxes(
+    out: Path, start: Start, lease: Lease
+) -> AbstractContextManager[Callable[[Entry], None]]:
+    if "box_columns" not in start:
+        return nullcontext(lambda entry: None)
+    from roicrop.records.patch_boxes_file import writing_patch_boxes
+
+    return writing_patch_boxes(out, start, lease)
 
 
 def _volume_and_id(entry: Entry, columns: list[str]) -> tuple[str, str]:

@@ -1,12 +1,12 @@
 """Folders that earlier releases cut: which of their patches may differ today, and why.
 
 Each journal line names the revision that cut its row. To mend what some input gives, raise
-REVISION if the present one has been released, and add a line to CHANGES. A line may take in too
-much, which only costs time, but never too little.
+REVISION in `records/journal.py` if the present one has been released, and add a line to CHANGES. A
+line may take in too much, which only costs time, but never too little. The first release recorded
+no revision, and counts as 0.
 """
 
-from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from typing import Any, NamedTuple
@@ -16,16 +16,12 @@ import numpy as np
 from roicrop.boxes.formats import SUFFIXES
 from roicrop.errors import VolumeError
 from roicrop.geometry.arrays import Floats, Ints
-from roicrop.names import counted
-from roicrop.records.journal import Entry, grids_of, row_of
+from roicrop.records.journal import Entry, grids_of, revision_of, row_of
 from roicrop.records.manifest import FLOAT_COLUMNS, FOLD, KEY, PLACEMENT, Row, as_float
 from roicrop.volumes.discovery.catalog import Catalog
 from roicrop.volumes.formats.volume_formats import volume_suffix
 from roicrop.volumes.source import Source
 from roicrop.volumes.volume import Header
-
-# The first release recorded none, and counts as 0.
-REVISION = 2
 
 
 class Change(NamedTuple):
@@ -142,10 +138,6 @@ class OldPatch(NamedTuple):
         return self.folder.nifti_header(self.row["volume"])
 
 
-def revision_of(entry: Entry) -> int:
-    return entry.get("revision", 0)
-
-
 def nifti_headers(
     catalog: Catalog, source_named: Callable[[str], Source]
 ) -> Callable[[str], Header | None]:
@@ -169,11 +161,11 @@ def has_grid(entry: Entry, columns: list[str], patch_to_world: Floats, size: Int
     return np.allclose(patch_to_world, old_to_world, rtol=0, atol=1e-6) and all(size == old_size)
 
 
-def row_today(entry: Entry, columns: list[str]) -> Row:
-    """Return a row's cells. Earlier releases wrote 1.0 as 1, and the first had no `roicrop_key`."""
-    row = row_of(entry, columns)
-    if revision_of(entry) == REVISION:
-        return row
+def upgraded(row: Row) -> Row:
+    """Return an earlier release's row as it is written today.
+
+    Those wrote 1.0 as 1, and the first had no `roicrop_key`.
+    """
     return {KEY: ""} | row | {name: as_float(row[name]) for name in FLOAT_COLUMNS & row.keys()}
 
 
@@ -188,11 +180,3 @@ def columns_of_held(entry: Entry, of_journal: list[str]) -> list[str]:
     after = [FOLD, KEY] if FOLD in of_journal else []
     unknown = range(len(before), len(entry["cells"]) - len(after))
     return [*before, *(f"roicrop_unknown_{n}" for n in unknown), *after]
-
-
-def outdated_text(reasons: Mapping[str, int], start: str) -> str:
-    """Return a sentence that begins with `start`, such as "a resume will cut"."""
-    listed = "; ".join(f"{n:,} since {why}" for why, n in Counter(reasons).most_common())
-    return (
-        f"{start} {counted(sum(reasons.values()), 'patch')} of an earlier release again: {listed}"
-    )

@@ -10,10 +10,9 @@ from typing import Any
 from roicrop.errors import OutputError, reason
 from roicrop.records import disk
 from roicrop.records.journal import Case, Entry, cell
-from roicrop.records.labels_file import recorded_names
 from roicrop.records.manifest import FOLD
 from roicrop.records.nnunet_files import DATASET, ENDING, IN_RECORD, SPLITS, SPLITS_IN_RECORD
-from roicrop.records.run_record import RECORD, read_record
+from roicrop.records.run_record import RECORD, read_record, recorded_names
 
 # nnU-Net's preprocessing keeps labels as int16.
 MAX_LABEL = 32767

@@ -1,7 +1,7 @@
 """Guards for the files and folders that a user names for writing."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -9,11 +9,10 @@ from typing import Any
 from roicrop.boxes.formats import SUFFIXES
 from roicrop.errors import OutputError
 from roicrop.files import archives_in
-from roicrop.files.urls import is_url, refuse_url
+from roicrop.files.urls import is_url
 from roicrop.files.walk import every_file_under, expand
-from roicrop.options.declaration import PathText
-from roicrop.options.parsers import checked_path
 from roicrop.records.disk import writing
+from roicrop.records.run_record import each_input
 from roicrop.volumes.formats.first_bytes import is_dicom_file
 from roicrop.volumes.formats.volume_formats import main_file, volume_suffix
 
@@ -23,12 +22,6 @@ _ALSO_READ = {
     "against": tuple(SUFFIXES),
     "transform": (".tfm", ".txt", ".mat", ".h5", ".hdf5"),
 }
-
-
-def output_path(path: PathText, label: str = "-o") -> Path:
-    """Return a path that is to be written. `label` is the option that gave it."""
-    refuse_url(label, checked_path(label, path))
-    return Path(path).expanduser()
 
 
 def refuse_to_replace(paths: Iterable[Path], *, overwrite: bool) -> None:
@@ -62,15 +55,6 @@ def refuse_to_replace_inputs(paths: Iterable[Path], inputs: Mapping[str, Any]) -
                         "be replaced.",
                         "Write to another place.",
                     )
-
-
-def each_input(inputs: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    """Yield each path or pattern among a run's inputs, after the input's name."""
-    for name, given in inputs.items():
-        several = given.values() if isinstance(given, dict) else given
-        for one in several if isinstance(given, dict | list) else [given]:
-            if isinstance(one, str | os.PathLike):
-                yield name, os.fspath(one)
 
 
 def _is_searched_for(path: Path, input_name: str) -> bool:

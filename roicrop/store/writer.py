@@ -5,11 +5,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-import numpy as np
 from isal import isal_zlib
-from numpy.typing import NDArray
 
 from roicrop.errors import OutputError
 from roicrop.geometry.arrays import Ints
@@ -17,44 +15,20 @@ from roicrop.kernels.backend import Backend
 from roicrop.options.settings import Options
 from roicrop.outcomes import EMPTY_MASK, Outcome
 from roicrop.records.disk import Pieces, write_whole, writing
-from roicrop.records.journal import Entry, Held, Journal, row_of
+from roicrop.records.journal import REVISION, Entry, Held, Journal, row_of
 from roicrop.records.manifest import MANIFEST, PLACEMENT
 from roicrop.runtime.faults import Fault
 from roicrop.runtime.schedule import chunks
-from roicrop.store.earlier import MOVED, OTHER_ROW, OTHER_VALUES, Finished, Reuse
-from roicrop.store.formats import output_format
+from roicrop.store.earlier import MOVED, OTHER_ROW, OTHER_VALUES, Finished, Reuse, row_today
 from roicrop.store.manifest_rows import ManifestRows
-from roicrop.store.migrations import REVISION, row_today
+
+if TYPE_CHECKING:
+    from roicrop.store.formats import OutputFormat
 
 _FOLDERS = {"patch": "patches", "mask": "masks"}
 EDITED_NOTE = (
     "a file of it was edited after it was cut, and is kept; remove it to have it cut again"
 )
-# The share of a patch's largest value by which two devices may differ. Some 4e-7 has been seen.
-_ROUNDING = 1e-5
-# The share of a patch's voxels that such a difference may tip to the next whole number or float16.
-_MOST_TIPPED = 0.01
-
-
-def holds_patch(
-    out: Path, format: str, path: str, patch_czyx: NDArray[Any], *, is_mask: bool = False
-) -> bool:
-    """Whether the file at a path of the manifest has these voxels, but for rounding."""
-    today = patch_czyx.transpose(0, 3, 2, 1)
-    try:
-        stored = output_format(format).load(out, path).reshape(today.shape)
-    except MemoryError:
-        raise
-    except Exception:  # each format's library has errors of its own for a damaged file
-        return False
-    if is_mask:
-        return np.array_equal(today, stored)
-    largest = float(np.abs(stored[np.isfinite(stored)].astype(np.float64)).max(initial=0))
-    if today.dtype == np.float32:
-        return np.allclose(today, stored, rtol=0, atol=largest * _ROUNDING, equal_nan=True)
-    step = largest * float(np.finfo(np.float16).eps) if today.dtype == np.float16 else 1
-    tipped = 1 - np.isclose(today, stored, rtol=0, atol=0, equal_nan=True).mean()
-    return tipped <= _MOST_TIPPED and np.allclose(today, stored, rtol=0, atol=step, equal_nan=True)
 
 
 class DataSet(NamedTuple):
@@ -97,10 +71,10 @@ class Settled(NamedTuple):
 class Writer(ABC):
     """Writes one attempt of one shard. A subclass decides which files the patches go into."""
 
-    def __init__(self, run: Run, journal: Journal, work: Reuse) -> None:
+    def __init__(self, format: "OutputFormat", run: Run, journal: Journal, work: Reuse) -> None:
         self._run, self._journal, self._work = run, journal, work
         self._out, self._rows = run.out, run.rows
-        self._format = output_format(run.options.format)
+        self._format = format
         self._has_manifest, self._check = True, journal.lease.check
         # By row, why one that had been finished is cut again.
         self.reasons = dict(work.reasons)
@@ -199,12 +173,8 @@ class Writer(ABC):
     ) -> bool:
         """Another release or device gives the same patch in other bytes."""
         maker = finished.revision, finished.entry()["device"]
-        return maker != (REVISION, self._run.backend.name) and holds_patch(
-            self._out,
-            self._run.options.format,
-            path,
-            outcome.arrays_czyx[column],
-            is_mask=column == "mask",
+        return maker != (REVISION, self._run.backend.name) and self._format.holds_patch(
+            self._out, path, outcome.arrays_czyx[column], is_mask=column == "mask"
         )
 
     def settle(self, delivered: Delivered) -> Settled:

@@ -20,8 +20,7 @@ from roicrop.options import parsers
 from roicrop.options.output_formats import FORMATS
 from roicrop.records.disk import is_ours
 from roicrop.records.manifest import MANIFEST, iter_manifest, path_columns
-from roicrop.records.patch_boxes_file import has_patch_boxes
-from roicrop.records.run_record import read_record
+from roicrop.records.run_record import has_patch_boxes, read_record
 from roicrop.store.formats import output_format
 from roicrop.training.item_boxes import ItemBoxes
 from roicrop.training.item_labels import label_items

@@ -10,12 +10,8 @@ from numpy.typing import NDArray
 
 from roicrop.boxes.box_table import Texts, texts
 from roicrop.errors import OutputError
-from roicrop.records.patch_boxes_file import (
-    FIRST_COLUMNS,
-    PATCH_BOXES,
-    own_column_names,
-    read_patch_boxes,
-)
+from roicrop.records.disk import PATCH_BOXES
+from roicrop.records.patch_boxes_file import FIRST_COLUMNS, own_column_names, read_patch_boxes
 
 
 class ItemBoxes:

@@ -29,16 +29,11 @@ from roicrop.options.settings import Options
 from roicrop.planning.matching import Group
 from roicrop.planning.opening import open_plan
 from roicrop.planning.plan import Plan
-from roicrop.records.disk import whole_file, write_whole, writing
+from roicrop.records.disk import output_path, whole_file, write_whole, writing
 from roicrop.records.run_record import inputs_of
 from roicrop.runtime.schedule import Unreadable, each
 from roicrop.runtime.threads import WHOLE_VOLUME_THREADS
-from roicrop.store.user_files import (
-    make_folder_for,
-    output_path,
-    refuse_to_replace,
-    refuse_to_replace_inputs,
-)
+from roicrop.store.user_files import make_folder_for, refuse_to_replace, refuse_to_replace_inputs
 from roicrop.tally import Notices, Tally
 
 Result = TypeVar("Result")

@@ -16,8 +16,7 @@ from roicrop.commands.crop import crop_with_progress
 from roicrop.commands.summary import progress_lines
 from roicrop.errors import OptionError, RoicropError, reason
 from roicrop.options.parsers import refusal
-from roicrop.records.disk import whole_file, writing
-from roicrop.records.written_files import JOBS, LOGS
+from roicrop.records.disk import JOBS, LOGS, whole_file, writing
 from roicrop.store.merge import merge
 from roicrop.taking.arguments import Arguments
 

@@ -8,8 +8,8 @@ from pathlib import Path
 from roicrop.commands.cluster.shards import MAX_SHARDS, split
 from roicrop.commands.cluster.slurm import Cluster, Resources
 from roicrop.commands.crop import Progress, check_output, run_crop, start_of
-from roicrop.commands.resume.safeguards import check_resumable
-from roicrop.commands.resume.work import Work, split_kept_and_pending
+from roicrop.commands.resume import check_resumable, split_kept_and_pending
+from roicrop.commands.resume.work import Work
 from roicrop.commands.status import Status, status_of
 from roicrop.commands.summary import Log
 from roicrop.errors import OptionError, VolumeError
@@ -22,13 +22,13 @@ from roicrop.planning.matching import Group
 from roicrop.planning.opening import open_plan
 from roicrop.planning.plan import Plan
 from roicrop.planning.volume_plan import plan_volume
-from roicrop.records.attempts import read_attempts
+from roicrop.records.disk import output_path
+from roicrop.records.journal import read_attempts
 from roicrop.records.run_record import run_record
 from roicrop.runtime.schedule import Unreadable, each
+from roicrop.store.earlier import outdated_text
 from roicrop.store.folder import put_record
 from roicrop.store.merge import merge
-from roicrop.store.migrations import outdated_text
-from roicrop.store.user_files import output_path
 from roicrop.taking.arguments import Arguments
 
 

@@ -26,16 +26,11 @@ from roicrop.planning.more_boxes import FROM
 from roicrop.planning.opening import open_plan
 from roicrop.planning.placement import Placed, place
 from roicrop.planning.plan import Plan
-from roicrop.records.disk import write_whole
+from roicrop.records.disk import output_path, write_whole
 from roicrop.records.run_record import inputs_of
 from roicrop.runtime.faults import FaultKind
 from roicrop.runtime.schedule import Unreadable, each
-from roicrop.store.user_files import (
-    make_folder_for,
-    output_path,
-    refuse_to_replace,
-    refuse_to_replace_inputs,
-)
+from roicrop.store.user_files import make_folder_for, refuse_to_replace, refuse_to_replace_inputs
 from roicrop.taking.arguments import Arguments
 from roicrop.tally import Notice, Tally
 from roicrop.volumes.volume import Header

@@ -13,7 +13,7 @@ from roicrop.errors import OptionError
 from roicrop.geometry.axes import LPS_TO_RAS
 from roicrop.names import safe_name
 from roicrop.options.parsers import choice
-from roicrop.records.labels_file import LABELS
+from roicrop.records.disk import LABELS
 from roicrop.regions.labels import read_label_names
 from roicrop.store.user_files import make_folder_for
 

@@ -22,16 +22,10 @@ from roicrop.errors import BoxFileError, OptionError
 from roicrop.options.declaration import PathText
 from roicrop.options.inputs import InMemory, path_or_data
 from roicrop.options.parsers import either, share
-from roicrop.records.disk import write_whole
+from roicrop.records.disk import PATCH_BOXES, output_path, write_whole
 from roicrop.records.manifest import MANIFEST
-from roicrop.records.patch_boxes_file import PATCH_BOXES
 from roicrop.records.run_record import RECORD, read_record
-from roicrop.store.user_files import (
-    make_folder_for,
-    output_path,
-    refuse_to_replace,
-    refuse_to_replace_inputs,
-)
+from roicrop.store.user_files import make_folder_for, refuse_to_replace, refuse_to_replace_inputs
 from roicrop.tally import Notice
 
 # Larger numbers are no place in a patch, and could overflow.

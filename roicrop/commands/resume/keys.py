@@ -20,11 +20,11 @@ from roicrop.options.image_options import Stats, StatsOf
 from roicrop.planning.mask_names import numbering_stamp
 from roicrop.planning.matching import Group
 from roicrop.planning.plan import Plan
+from roicrop.records.journal import REVISION
 from roicrop.records.manifest import AFTER_IMAGES, KEY, Row
 from roicrop.store.earlier import Finished
 from roicrop.store.formats import output_format
 from roicrop.store.manifest_rows import ManifestRows
-from roicrop.store.migrations import REVISION
 
 
 def _digest(*parts: object) -> str:
@@ -108,12 +108,12 @@ class PatchKeys:
         )
         self._digests: dict[Group, _OfVolume] = {}
 
-    def keys(self, group: Group) -> list[str]:
+    def keys(self, group: Group) -> dict[int, str]:
         ids, boxes = self._plan.matches.ids, _box_numbers(self._plan, group.rows)
-        return [
-            self._key(group, ids[row], box, partial(self._rows.of_box, row))
+        return {
+            row: self._key(group, ids[row], box, partial(self._rows.of_box, row))
             for row, box in zip(group.rows.tolist(), boxes.tolist(), strict=True)
-        ]
+        }
 
     def is_of(self, finished: Finished, group: Group, row: int) -> bool:
         """Whether a finished patch was cut from this row's box, under whatever id."""
@@ -129,7 +129,7 @@ class PatchKeys:
         carried = [row.get(name) for name in self._rows.carried_names.values()]
         return [self._columns, [row[name] for name in AFTER_IMAGES], carried]
 
-    def origins(self, group: Group) -> list[str]:
+    def origins(self, group: Group) -> dict[int, str]:
         table, which = self._plan.table, self.files_digest(group)
         # The volume's cell is written into a tar, and for a 2D box it can name the slice.
         cells = np.where(table.flat[group.rows] | self._holds_rows, table.key[group.rows], "")
@@ -139,12 +139,11 @@ class PatchKeys:
             cells = np.where(table.flat[group.rows], cells + " with a depth", cells)
         by_cell = {cell: f"{which} {_digest(cell)}" if cell else which for cell in set(cells)}
         origins = [by_cell[cell] for cell in cells.tolist()]
-        if table.stated_grid is None:
-            return origins
-        # A row fails where the grid that its file states is not the volume's.
-        grids = table.stated_grid[group.rows].tolist()
-        by_grid = {grid: f" {_digest(astuple(grid))}" if grid else "" for grid in set(grids)}
-        return [origin + by_grid[grid] for origin, grid in zip(origins, grids, strict=True)]
+        if table.stated_grid is not None:  # a row fails where that is not its volume's grid
+            grids = table.stated_grid[group.rows].tolist()
+            by_grid = {grid: f" {_digest(astuple(grid))}" if grid else "" for grid in set(grids)}
+            origins = [origin + by_grid[grid] for origin, grid in zip(origins, grids, strict=True)]
+        return dict(zip(group.rows.tolist(), origins, strict=True))
 
     def files_digest(self, group: Group) -> str:
         """Tell the volume's files from others of the same name, size and time."""

@@ -18,8 +18,8 @@ from roicrop.planning.plan import Plan
 from roicrop.records.manifest import PLACEMENT
 from roicrop.records.run_record import lie_as_before, moved_inputs
 from roicrop.store.earlier import Finished
+from roicrop.store.formats import output_format
 from roicrop.store.manifest_rows import placement_cells
-from roicrop.store.writer import holds_patch
 
 _VOLUMES_TRIED, _ROWS_TRIED = 20, 4
 
@@ -45,10 +45,11 @@ def refuse_other_inputs(
         return
     # A project that has moved as a whole is the same project, even if all its scans have changed.
     same_project = lie_as_before(*records)
+    format = output_format(plan.options.format)
     for outcome, before in _cut_some(plan, earlier):
         row, patch = before.row(), outcome.arrays_czyx["patch"]
         if _lies_alike(outcome, row["affine_ras"]) and (
-            same_project or holds_patch(out, plan.options.format, row["patch"], patch)
+            same_project or format.holds_patch(out, row["patch"], patch)
         ):
             return
     raise OutputError(
@@ -60,12 +61,8 @@ def refuse_other_inputs(
 
 def _is_unchanged(keys: PatchKeys, group: Group, earlier: dict[int, Finished]) -> bool:
     """Whether a row has the same box and the very same files, as after a folder was renamed."""
-    today = zip(group.rows.tolist(), keys.keys(group), keys.origins(group), strict=True)
-    return any(
-        (earlier[row].key, earlier[row].origin) == (key, origin)
-        for row, key, origin in today
-        if row in earlier
-    )
+    today, origins = keys.keys(group), keys.origins(group)
+    return any((one.key, one.origin) == (today[row], origins[row]) for row, one in earlier.items())
 
 
 def _cut_some(

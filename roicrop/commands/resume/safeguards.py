@@ -4,59 +4,43 @@ import re
 from collections import Counter, defaultdict
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import numpy as np
 
 from roicrop.boxes.box_table import Shape
 from roicrop.commands.resume.keys import PatchKeys
+from roicrop.commands.resume.work import Resumable
 from roicrop.errors import BoxFileError, OutputError, VolumeError
 from roicrop.names import counted, safe_name
 from roicrop.options.inputs import InMemory
-from roicrop.planning.for_manifest import manifest_rows
-from roicrop.planning.mask_names import mask_names
 from roicrop.planning.plan import Plan
-from roicrop.records.labels_file import refuse_renumbering
 from roicrop.records.manifest import FOLD
 from roicrop.records.run_record import RECORD, moved_inputs, read_record
-from roicrop.store.earlier import Earlier, Finished, read_earlier
+from roicrop.store.earlier import Finished
 from roicrop.volumes.formats.volume_formats import is_volume_file
 
 # What is added to an id that an earlier row has too.
 _REPEAT = re.compile(r"_\d+$")
 
 
-class Resumable(NamedTuple):
-    """A run that may go on in its folder, and what that holds. A new folder holds nothing."""
-
-    out: Path
-    plan: Plan
-    record: dict[str, Any]  # the run.json that this run would write
-    earlier: Earlier
-    keys: PatchKeys
-
-
-def check_resumable(out: Path, plan: Plan, record: dict[str, Any]) -> Resumable:
-    """Raise if resuming would do harm. Nothing is changed."""
-    rows = manifest_rows(plan)
-    earlier, keys = read_earlier(out, rows.columns), PatchKeys(plan, record, rows)
+def refuse_harm(resumable: Resumable) -> None:
+    """Raise if resuming would do harm to the folder's finished patches, of which it has some."""
+    out, plan, record, earlier, keys = resumable
     finished = earlier.finished
-    refuse_renumbering(out, mask_names(plan))
     _refuse_no_boxes(out, plan, finished)
     _refuse_other_images(out, plan, finished)
-    if finished and (out / RECORD).exists() and moved_inputs(before := read_record(out), record):
+    if (out / RECORD).exists() and moved_inputs(before := read_record(out), record):
         from roicrop.commands.resume.other_inputs import refuse_other_inputs
 
         refuse_other_inputs(out, plan, (before, record), keys, finished)
     _refuse_moved_ids(out, plan, keys, finished)
     _refuse_moved_folds(out, plan, keys, finished)
-    return Resumable(out, plan, record, earlier, keys)
 
 
 def _refuse_no_boxes(out: Path, plan: Plan, finished: list[Finished]) -> None:
     """An empty box file is far likelier a failed export than a wish to remove every patch."""
     table = plan.table
-    if finished and not ((table.shape != Shape.NONE) | (table.fault != "")).any():
+    if not ((table.shape != Shape.NONE) | (table.fault != "")).any():
         boxes = plan.options.boxes
         raise BoxFileError(
             f"{boxes or '--foreground'} gives no box, so this run would remove the "
@@ -69,7 +53,7 @@ def _refuse_other_images(out: Path, plan: Plan, finished: list[Finished]) -> Non
     """Images in memory have no path, so only their names show that they are another run's."""
     if not isinstance(plan.options.images[0].path, InMemory):
         return
-    if finished and not any(_is_present(plan, name) for name in {row.volume for row in finished}):
+    if not any(_is_present(plan, name) for name in {row.volume for row in finished}):
         raise OutputError(
             f"{out} holds the patches of other images, such as {finished[0].volume!r}.",
             "Give all the images in one dict, choose another folder, or pass --overwrite.",
@@ -79,7 +63,7 @@ def _refuse_other_images(out: Path, plan: Plan, finished: list[Finished]) -> Non
 def _refuse_moved_ids(out: Path, plan: Plan, keys: PatchKeys, finished: list[Finished]) -> None:
     """Boxes that share an id are told apart by their order, which adding or removing one alters."""
     ids, own_ids = plan.matches.ids, plan.table.id
-    if not finished or not (own_ids != "").any():
+    if not (own_ids != "").any():
         return
     by_id, numbered = defaultdict(list), defaultdict(list)
     for earlier in finished:
@@ -130,7 +114,7 @@ def _refuse_moved_ids(out: Path, plan: Plan, keys: PatchKeys, finished: list[Fin
 
 def _refuse_moved_folds(out: Path, plan: Plan, keys: PatchKeys, finished: list[Finished]) -> None:
     """A model may have been trained on the folds as they are, and would be validated on its own."""
-    if not (finished and plan.options.more.folds):
+    if not plan.options.more.folds:
         return
     # A volume is known by its name, or by its files if a namesake has renamed it.
     before: dict[str, dict[str, str]] = defaultdict(dict)
@@ -156,8 +140,6 @@ def _refuse_moved_folds(out: Path, plan: Plan, keys: PatchKeys, finished: list[F
 
 def left_by_absent_inputs(plan: Plan, keys: PatchKeys, finished: list[Finished]) -> list[Finished]:
     """Return the patches that no row asks for only because an input is away or unreadable."""
-    if not finished:
-        return []
     in_use = {group.source.name for group in plan.matches.groups}
     unused = [row for row in finished if row.volume not in in_use]
     absent = {name for name in {row.volume for row in unused} if not _is_present(plan, name)}

@@ -1,62 +1,55 @@
-"""Which rows an earlier attempt has already cut, from the same box and the same volume.
+"""What a run has to do in its folder: the rows to keep, to compare and to cut."""
 
-A row whose digests are as the journal has them is kept unread. Where they differ, as after a copy
-or a `chmod`, the row is *doubtful*: it is cut in memory, and its files stay if they come out alike.
-"""
-
-from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import replace
-from functools import partial
+from collections import Counter
+from collections.abc import Collection, Mapping
+from dataclasses import KW_ONLY, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from roicrop.commands.resume.keys import PatchKeys
-from roicrop.commands.resume.safeguards import (
-    Resumable,
-    left_by_absent_inputs,
-)
 from roicrop.frozen import frozen
 from roicrop.planning.matching import Group
 from roicrop.planning.plan import Plan
-from roicrop.planning.volume_plan import plan_volume
-from roicrop.records.lease import Lease
-from roicrop.runtime.schedule import Unreadable, each
-from roicrop.store import migrations
-from roicrop.store.earlier import Finished, Reuse
-from roicrop.store.edits import differing_files, edited_among, save_copies
-from roicrop.store.held_files import bring_back, held_names
+from roicrop.store.earlier import Earlier, Finished, Reuse
 
-# Why a row that was finished is cut again without being compared. The summary says "3 since ...".
-_LOST = "a file was gone or damaged"
-_SHARED = "another sample of its tar has changed or gone"
-_UNVERIFIED = "it was cut under --no-verify"
-_UNRECORDED = "the folder has lost its records in .roicrop"
-_OLD = "an earlier release cut it"
+# Why a row is cut again that has not changed itself. The summary says "3 since ...".
+SHARED_TAR = "another sample of its tar has changed or gone"
+
+
+class Resumable(NamedTuple):
+    """A run that may go on in its folder, and what that holds. A new folder holds nothing."""
+
+    out: Path
+    plan: Plan
+    record: dict[str, Any]  # the run.json that this run would write
+    earlier: Earlier
+    keys: PatchKeys
 
 
 @frozen
 class Work(Reuse):
     """A shard's rows, sorted into those to keep and those to cut."""
 
+    _: KW_ONLY
     patch_keys: PatchKeys
     # The volumes to cut, with their doubtful rows too.
     pending: list[Group]
     # Unchanged rows that share a tar with doubtful ones, and so stay only if those do.
-    waiting: dict[int, Finished]
+    waiting: dict[int, Finished] = field(default_factory=dict)
     # How many patches of an earlier release are cut again, for each reason.
-    outdated: Counter[str]
+    outdated: Counter[str] = field(default_factory=Counter)
     # Patches that stay on disk although the manifest will not list them.
-    of_absent_inputs: list[Finished]
+    of_absent_inputs: list[Finished] = field(default_factory=list)
     # The patches that this shard may replace, or leave for the merge to remove.
-    leaving: list[Finished]
+    leaving: list[Finished] = field(default_factory=list)
 
     def with_keys(self, group: Group) -> Group:
         """Return a pending volume, once its rows have their keys. Its voxels may then be read."""
         if int(group.rows[0]) not in self.keys:
-            _add_keys(self.keys, self.origins, self.patch_keys, group)
+            self.keys.update(self.patch_keys.keys(group))
+            self.origins.update(self.patch_keys.origins(group))
         return group
 
     def after_comparing(self, plan: Plan, put_off: Mapping[int, str]) -> "Work":
@@ -66,15 +59,15 @@ class Work(Reuse):
         else with the reason why not.
         """
         right = self.waiting | {row: self.doubtful[row] for row, why in put_off.items() if not why}
-        kept = _with_whole_tars(dict(sorted(right.items())))
-        reasons = dict.fromkeys(right.keys() - kept.keys(), _SHARED)
+        kept = with_whole_tars(dict(sorted(right.items())))
+        reasons = dict.fromkeys(right.keys() - kept.keys(), SHARED_TAR)
         reasons |= {row: why for row, why in put_off.items() if why}
         going = [f for row, f in (self.doubtful | self.waiting).items() if row not in kept]
         gone = {name for finished in going for name in finished.files}
         return replace(
             self,
             kept=kept,
-            pending=_with_rows(plan.matches.groups, reasons),
+            pending=with_rows(plan.matches.groups, reasons),
             doubtful={},
             waiting={},
             reasons=reasons,
@@ -83,115 +76,7 @@ class Work(Reuse):
         )
 
 
-def _add_keys(
-    keys: dict[int, str], origins: dict[int, str], patch_keys: PatchKeys, group: Group
-) -> None:
-    keys.update(zip(group.rows.tolist(), patch_keys.keys(group), strict=True))
-    origins.update(zip(group.rows.tolist(), patch_keys.origins(group), strict=True))
-
-
-def split_kept_and_pending(
-    resumable: Resumable, groups: list[Group], *, first_shard: bool = True, read_files: bool = True
-) -> Work:
-    """Sort a shard's rows. Unless `read_files`, a file of the right size counts as whole.
-
-    The first shard answers for the patches whose volumes are in no shard. Nothing is changed.
-    """
-    out, plan, record, earlier, patch_keys = resumable
-    of_absent_inputs = left_by_absent_inputs(plan, patch_keys, earlier.finished)
-
-    keys: dict[int, str] = {}
-    origins: dict[int, str] = {}
-    always_compared: set[int] = set()
-    for group in groups:
-        # The files are looked at now in any case, as they were when their headers were read.
-        patch_keys.files_digest(group)
-        if earlier.finished:
-            _add_keys(keys, origins, patch_keys, group)
-            if not patch_keys.show_changes(group):
-                always_compared.update(group.rows.tolist())
-    outdated = _outdated(plan, record, groups, earlier.finished)
-    by_key = {finished.key: finished for finished in earlier.finished if finished not in outdated}
-    found = {
-        row: finished
-        for row, key in sorted(keys.items())
-        if (finished := by_key.get(key)) and finished.origin in (None, origins[row])
-        if row not in always_compared
-    }
-    for row in _planned_otherwise(plan, groups, found):
-        outdated[found.pop(row)] = migrations.PLANNED_OTHERWISE
-
-    namesakes = _namesakes(plan, keys, earlier.finished)
-    usable = found | {
-        row: finished
-        for row, finished in namesakes.items()
-        if row not in found and finished.key and finished not in outdated
-    }
-    claims = {claim for finished in usable.values() for claim in finished.claims}
-    differing = differing_files(out, claims, plan.options.jobs, read_files=read_files)
-    edited = edited_among(out, plan.options.format, differing)
-    lost = differing - edited
-    faults = {
-        row: why
-        for row, finished in (namesakes | found).items()
-        if (why := _fault_of(finished, lost, outdated, verify=plan.options.verify))
-    }
-    sound = _with_whole_tars({row: f for row, f in usable.items() if row not in faults})
-    doubtful = {row: finished for row, finished in sound.items() if row not in found}
-    in_doubt = {name for finished in doubtful.values() for name in finished.files}
-    kept = {row: f for row, f in sound.items() if row in found and in_doubt.isdisjoint(f.files)}
-    waiting = {row: f for row, f in sound.items() if row in found and row not in kept}
-    # A row that has lost one file keeps an edit of another, if it is known to be unchanged.
-    editable = {name for finished in (found | sound).values() for name in finished.files} & edited
-
-    staying = {*kept.values(), *of_absent_inputs}
-    undecided = {*doubtful.values(), *waiting.values()}
-    replaced = defaultdict(list)
-    for finished in earlier.finished:
-        if finished not in staying:
-            replaced[finished.volume].append(finished)
-    own = {group.source.name for group in groups}
-    if first_shard:
-        own |= replaced.keys() - {group.source.name for group in plan.matches.groups}
-    return Work(
-        earlier,
-        keys,
-        origins,
-        kept,
-        patch_keys=patch_keys,
-        pending=_with_rows(groups, keys.keys() - {*kept, *waiting}) if kept or waiting else groups,
-        doubtful=doubtful,
-        waiting=waiting,
-        reasons={row: faults.get(row, _SHARED) for row in namesakes.keys() - sound.keys()},
-        outdated=Counter(why for finished, why in outdated.items() if finished.files),
-        edited={name: sums for name, *sums in claims if name in editable},
-        of_absent_inputs=of_absent_inputs if first_shard else [],
-        replaced=replaced,
-        leaving=[f for name in own for f in replaced.get(name, []) if f not in undecided],
-    )
-
-
-def _namesakes(plan: Plan, rows: Iterable[int], finished: list[Finished]) -> dict[int, Finished]:
-    """Return, for each row that has one, the earlier patch with its volume's name and its id."""
-    by_name = {(one.volume, one.id): one for one in finished if one.files}
-    names, ids = plan.matches.volume_names, plan.matches.ids
-    return {row: one for row in rows if (one := by_name.get((names[row], ids[row])))}
-
-
-def _fault_of(
-    finished: Finished, lost: set[str], outdated: Collection[Finished], *, verify: bool
-) -> str:
-    """Return why a patch cannot stay, whatever its inputs hold; or "" if it can."""
-    if finished in outdated:
-        return _OLD
-    if not finished.key:
-        return _UNRECORDED
-    if not lost.isdisjoint(finished.files):
-        return _LOST
-    return _UNVERIFIED if finished.unverified and verify else ""
-
-
-def _with_whole_tars(rows: dict[int, Finished]) -> dict[int, Finished]:
+def with_whole_tars(rows: dict[int, Finished]) -> dict[int, Finished]:
     """A tar is kept only if all its rows are: a reader would see the others too."""
     claims = Counter(claim for finished in rows.values() for claim in finished.claims)
     return {
@@ -201,62 +86,10 @@ def _with_whole_tars(rows: dict[int, Finished]) -> dict[int, Finished]:
     }
 
 
-def prepare_folder(out: Path, plan: Plan, work: Work, lease: Lease) -> list[str]:
-    """Bring back the held files that serve again, and save edited ones. Return those saved."""
-    if held := held_names(out):
-        rows = work.kept | work.doubtful | work.waiting
-        wanted = {name for finished in rows.values() for name in finished.files}
-        bring_back(out, lease.while_held(held & (wanted | work.edited.keys())))
-    claims = {claim for finished in work.leaving for claim in finished.claims}
-    differing = differing_files(out, claims, plan.options.jobs, read_files=True)
-    edited = sorted(edited_among(out, plan.options.format, differing))
-    save_copies(out, edited, lease)
-    return edited
-
-
-def _with_rows(groups: list[Group], rows: Collection[int]) -> list[Group]:
+def with_rows(groups: list[Group], rows: Collection[int]) -> list[Group]:
     """Return the volumes that have any of these rows, with only those."""
     return [
         replace(group, rows=np.array(own))
         for group in (groups if rows else [])
         if (own := [row for row in group.rows.tolist() if row in rows])
     ]
-
-
-def _outdated(
-    plan: Plan,
-    record: dict[str, Any],
-    groups: list[Group],
-    finished: list[Finished],
-) -> dict[Finished, str]:
-    """Return the shard's patches that `migrations` has a reason to cut again."""
-    recorded = [row for row in finished if row.key]
-    if all(row.revision >= migrations.REVISION for row in recorded):
-        return {}
-    sources = {group.source.name: group.source for group in groups}
-    wanted = {(g.source.name, id_) for g in groups for id_ in plan.matches.ids[g.rows].tolist()}
-    folder = migrations.OldFolder(
-        record,
-        plan.options.patch.direction,
-        migrations.nifti_headers(plan.inputs.volumes, sources.__getitem__),
-    )
-    old = [r for r in recorded if r.revision < migrations.REVISION and (r.volume, r.id) in wanted]
-    return {row: why for row in old if (why := folder.why_outdated(row.entry(), row.columns))}
-
-
-def _planned_otherwise(plan: Plan, groups: list[Group], found: dict[int, Finished]) -> set[int]:
-    """Return the rows of an earlier release that today's plan moves, warns of or refuses.
-
-    The table in `migrations` cannot foresee every new check. This reads only headers.
-    """
-    old = {row for row, finished in found.items() if finished.revision < migrations.REVISION}
-    for result in each(_with_rows(groups, old), partial(plan_volume, plan), jobs=plan.options.jobs):
-        if not isinstance(result, Unreadable):
-            _, planned = result
-            for n, row in enumerate(planned.rows.tolist()):
-                grid = planned.patches.patch_to_world[n], planned.patches.size[n]
-                is_warned_of = any(applies[n] for applies in planned.warnings.values())
-                entry, columns = found[row].entry(), found[row].columns
-                if migrations.has_grid(entry, columns, *grid) and not is_warned_of:
-                    old.discard(row)
-    return old

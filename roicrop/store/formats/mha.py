@@ -7,12 +7,8 @@ from numpy.typing import NDArray
 
 from roicrop.geometry.arrays import Floats
 from roicrop.records.disk import Pieces
+from roicrop.store.formats import OutputFormat, exact_text, load_with_itk
 from roicrop.store.formats.deflating import channels_last, zlib_stream
-from roicrop.store.formats.interface import (
-    OutputFormat,
-    exact_text,
-    load_with_itk,
-)
 from roicrop.volumes.volume import TimeStep
 
 _META_TYPES = {

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from roicrop.geometry.arrays import Floats
 from roicrop.geometry.axes import LPS_TO_RAS
 from roicrop.records.disk import Pieces, bytes_of
-from roicrop.store.formats.interface import OutputFormat
+from roicrop.store.formats import OutputFormat
 from roicrop.volumes.formats.nifti import open_nifti
 from roicrop.volumes.formats.nifti_fields import (
     NIFTI1_BYTES,

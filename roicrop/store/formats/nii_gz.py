@@ -1,8 +1,7 @@
 """Gzipped NIfTI."""
 
-from roicrop.store.formats import nii
+from roicrop.store.formats import OutputFormat, nii
 from roicrop.store.formats.deflating import gzipped
-from roicrop.store.formats.interface import OutputFormat
 
 FORMAT = OutputFormat(
     ".nii.gz",

@@ -97,7 +97,7 @@ def _load(out: Path, cell: str) -> NDArray[Any]:
 FORMAT = replace(
     nii_gz.FORMAT,
     load=_load,
-    writer=NnunetWriter,
+    writer_type=NnunetWriter,
     describe=describe,
     read_by_folder=True,
     file_for_each_channel=True,

@@ -12,9 +12,7 @@ from numpy.typing import NDArray
 from roicrop.geometry.arrays import Floats
 from roicrop.kernels.values import as_xyz
 from roicrop.records.disk import Pieces, bytes_of
-from roicrop.store.formats.interface import (
-    OutputFormat,
-)
+from roicrop.store.formats import OutputFormat
 from roicrop.volumes.volume import TimeStep
 
 

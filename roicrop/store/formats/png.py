@@ -11,8 +11,8 @@ from roicrop.geometry.arrays import Floats
 from roicrop.options.output_formats import picture_misfit
 from roicrop.outcomes import Outcome
 from roicrop.records.disk import Pieces
+from roicrop.store.formats import OutputFormat
 from roicrop.store.formats.deflating import COMPRESSION_LEVEL
-from roicrop.store.formats.interface import OutputFormat
 from roicrop.store.writer import FileWriter
 from roicrop.volumes.volume import TimeStep
 
@@ -69,5 +69,5 @@ def _read_whole(path: Path) -> None:
 
 
 FORMAT = OutputFormat(
-    ".png", _encode, _load, _read_whole, compressed=True, writer=PngWriter, header_bytes=64
+    ".png", _encode, _load, _read_whole, compressed=True, writer_type=PngWriter, header_bytes=64
 )

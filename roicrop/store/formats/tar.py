@@ -175,7 +175,7 @@ FORMAT = replace(
     read_whole=_read_whole,
     holds_rows=True,
     read_by_folder=True,
-    writer=TarWriter,
+    writer_type=TarWriter,
     header_bytes=npy.FORMAT.header_bytes + tarfile.BLOCKSIZE,
     block_bytes=tarfile.BLOCKSIZE,
 )

@@ -17,22 +17,15 @@ from roicrop.options.image_options import MAIN, ImageOptions
 from roicrop.options.inputs import InMemory
 from roicrop.options.settings import Options
 from roicrop.runtime.workers import Workers
-from roicrop.volumes.discovery.channel_files import (
-    CaseFiles,
-    channels_cut_apart,
-    find_cases,
-    passed_over_channels,
-    unequal_cases,
-)
 from roicrop.volumes.discovery.name_index import NameIndex, output_names, real_place
-from roicrop.volumes.discovery.passed_over import listed
-from roicrop.volumes.discovery.search import Location, find_locations
+from roicrop.volumes.discovery.search import Location, find_locations, listed
 from roicrop.volumes.formats.file_source import FileSource
 from roicrop.volumes.source import SLAB_ENDING, MissingVolumeError, ReaderTools, Source
 from roicrop.volumes.volume import Header, Volume
 
 if TYPE_CHECKING:
     from roicrop.volumes.cache import Cache
+    from roicrop.volumes.discovery.channel_files import Cases
     from roicrop.volumes.formats.dicom.records import Series
     from roicrop.volumes.formats.dicom.series.choice import SeriesChoice
     from roicrop.volumes.formats.dicom.series.folders import Folders
@@ -102,7 +95,7 @@ class Catalog:
         found, self._passed_over = (
             find_locations(volumes, out) if isinstance(volumes, str) else ([], [])
         )
-        self._cases = find_cases(found)
+        self._cases = _cases_among(found)
         self._found = found
         self._may_hold_dicom = not found or any(location.is_dicom for location in found)
         bases = [*bases, Path()]
@@ -143,11 +136,11 @@ class Catalog:
         return SeriesIndex(self._entries, self._folders, self._choice, self._bases)
 
     def _sources_at(self, found: list[Location]) -> list[Source]:
-        cases = self._cases if self._reading.stack else {}
+        cases = self._cases.by_file if self._cases and self._reading.stack else {}
         places = list(dict.fromkeys(cases.get(location.path, location) for location in found))
-        names = output_names([p.location if isinstance(p, CaseFiles) else p for p in places])
+        names = output_names([p if isinstance(p, Location) else p.location for p in places])
         return [
-            place.source(name) if isinstance(place, CaseFiles) else self._source_at(place, name)
+            self._source_at(place, name) if isinstance(place, Location) else place.source(name)
             for place, name in zip(places, names, strict=True)
         ]
 
@@ -165,14 +158,16 @@ class Catalog:
     def warnings(self) -> list[str]:
         """What is passed over. Ask once the rows have been resolved."""
         unread = [*self._passed_over, *self._left_out]
+        if not self._cases:
+            return unread
         if self._reading.stack:
-            return [*unread, *unequal_cases(self._cases)]
-        return [*unread, *passed_over_channels(self._cases, self._resolved)]
+            return [*unread, *self._cases.warn_of_unequal()]
+        return [*unread, *self._cases.warn_of_passed_over(self._resolved)]
 
     @property
     def warnings_without_boxes(self) -> list[str]:
         """What a run that cuts every volume should hear besides."""
-        return [] if self._reading.stack else channels_cut_apart(self._cases)
+        return self._cases.warn_of_cut_apart() if self._cases and not self._reading.stack else []
 
     def resolve(self, reference: str, *, paired: bool = False) -> Source:
         """Return the one volume that a row's path, name, series UID or patient ID names.
@@ -388,6 +383,15 @@ class Catalog:
         flags = self._choice.flags
         cause = f"{flags} matches no series" if flags else "No scan is"
         raise MissingVolumeError(f"{cause} under {what}.")
+
+
+def _cases_among(found: list[Location]) -> "Cases | None":
+    """Files are the channels of nnU-Net's cases only where one of them is a first channel."""
+    if not any("_0000" in location.path.name for location in found):
+        return None
+    from roicrop.volumes.discovery.channel_files import Cases
+
+    return Cases(found)
 
 
 def _middle_mm(volume: Volume) -> Floats:

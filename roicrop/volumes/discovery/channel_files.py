@@ -34,7 +34,7 @@ def _number(path: Path) -> int:
     return int(stem(path.name)[-4:])
 
 
-def find_cases(locations: list[Location]) -> dict[Path, CaseFiles]:
+def _find_cases(locations: list[Location]) -> dict[Path, CaseFiles]:
     """Return the case of each file that is a channel.
 
     Numbers are channels only in a folder that holds some `_0000`. Elsewhere they count subjects.
@@ -99,44 +99,48 @@ class ChannelFiles(FileSource):
         return sum(file.size_bytes() for file in self._files)
 
 
-def unequal_cases(cases: dict[Path, CaseFiles]) -> list[str]:
-    """Warn of cases with fewer files than others: a missing last channel leaves no gap."""
-    counts = {case.files[0]: len(case.files) for case in cases.values()}
-    if len(set(counts.values())) < 2:
+class Cases:
+    """The cases among the files that a search has found."""
+
+    def __init__(self, locations: list[Location]) -> None:
+        self.by_file = _find_cases(locations)
+
+    def warn_of_unequal(self) -> list[str]:
+        """Warn of cases with fewer files than others: a missing last channel leaves no gap."""
+        counts = {case.files[0]: len(case.files) for case in self.by_file.values()}
+        if len(set(counts.values())) < 2:
+            return []
+        usual = Counter(sorted(counts.values(), reverse=True)).most_common(1)[0][0]
+        odd = next(first for first, count in counts.items() if count != usual)
+        return [
+            f"the cases differ in their number of channels: that of {odd} has {counts[odd]}, "
+            f"and others have {usual}"
+        ]
+
+    def warn_of_cut_apart(self) -> list[str]:
+        """Warn where every file is cut as a volume, and some look like the channels of one case."""
+        for first, *others in (case.files for case in self.by_file.values()):
+            if _number(first) == 0 and 0 < len(others) < _MOST_LIKELY_CHANNELS:
+                return [
+                    f"{first} and {others[0].name} are cut as separate volumes; if they are the "
+                    "channels of one case, add --stack to cut them together"
+                ]
         return []
-    usual = Counter(sorted(counts.values(), reverse=True)).most_common(1)[0][0]
-    odd = next(first for first, count in counts.items() if count != usual)
-    return [
-        f"the cases differ in their number of channels: that of {odd} has {counts[odd]}, "
-        f"and others have {usual}"
-    ]
 
-
-def channels_cut_apart(cases: dict[Path, CaseFiles]) -> list[str]:
-    """Warn where every file is cut as a volume, and some look like the channels of one case."""
-    for first, *others in (case.files for case in cases.values()):
-        if _number(first) == 0 and 0 < len(others) < _MOST_LIKELY_CHANNELS:
-            return [
-                f"{first} and {others[0].name} are cut as separate volumes; if they are the "
-                "channels of one case, add --stack to cut them together"
-            ]
-    return []
-
-
-def passed_over_channels(cases: dict[Path, CaseFiles], used: set[Source]) -> list[str]:
-    """Warn where rows take a case's first channel, and no row takes another."""
-    paths = {source.paths[0] for source in used if source.paths}
-    left = sorted(
-        case.files[1]
-        for path in paths
-        if (case := cases.get(path))
-        and len(case.files) > 1
-        and _number(path) == 0
-        and paths.isdisjoint(case.files[1:])
-    )
-    if not left:
-        return []
-    return [
-        f"only the _0000 file of a case is cut, and its other channels, such as {left[0]}, are "
-        "passed over; add --stack to cut them together"
-    ]
+    def warn_of_passed_over(self, used: set[Source]) -> list[str]:
+        """Warn where rows take a case's first channel, and no row takes another."""
+        paths = {source.paths[0] for source in used if source.paths}
+        left = sorted(
+            case.files[1]
+            for path in paths
+            if (case := self.by_file.get(path))
+            and len(case.files) > 1
+            and _number(path) == 0
+            and paths.isdisjoint(case.files[1:])
+        )
+        if not left:
+            return []
+        return [
+            f"only the _0000 file of a case is cut, and its other channels, such as {left[0]}, "
+            "are passed over; add --stack to cut them together"
+        ]

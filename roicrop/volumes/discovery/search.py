@@ -1,7 +1,13 @@
-"""Finding what may be a volume under a path or pattern, by names and first bytes alone."""
+"""Finding what may be a volume under a path or pattern, by names and first bytes alone.
 
+A search also names the files that may hold scans, but that roicrop does not read.
+"""
+
+import os
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from enum import Enum
 from itertools import compress
 from pathlib import Path
 from typing import NamedTuple
@@ -20,8 +26,7 @@ from roicrop.files.walk import (
     without_packed_twins,
 )
 from roicrop.volumes.discovery.own_output import OwnOutput
-from roicrop.volumes.discovery.passed_over import Unread, is_chunked_array, listed, why_unread
-from roicrop.volumes.formats.first_bytes import is_dicom_file
+from roicrop.volumes.formats.first_bytes import PACKED_SUFFIXES, is_dicom_file, is_packed_dicom
 from roicrop.volumes.formats.volume_formats import (
     FORMATS,
     is_data_file,
@@ -35,6 +40,15 @@ LIST_SUFFIXES = (".txt", ".lst", ".list", ".s5cmd")
 # A tree can hold millions of files that end so, which need no closer look at their names.
 _USUAL_SUFFIX = ".dcm"
 
+_ARCHIVE = re.compile(r"\.(7z(\.001)?|rar|tar\.\w+|tbz2?|txz|tzst)$", re.IGNORECASE)
+_OTHER_FORMAT = re.compile(
+    r"\.(h5|hdf5?|np[yz]|b2nd|tiff?|vt[ki]|brik|nii\.xz|(nrrd|mh[ad]|mnc|mif|brik)\.gz)$",
+    re.IGNORECASE,
+)
+_CHUNKED_SUFFIXES = (".zarr", ".n5")
+_CHUNKED_MARKS = (".zarray", ".zgroup", "zarr.json")
+_MOST_NAMED = 10
+
 
 class Location(NamedTuple):
     """A volume's file, or a folder with DICOM files in it, found at or under `root`."""
@@ -43,6 +57,18 @@ class Location(NamedTuple):
     root: Path
     pattern_id: str | None = None
     is_dicom: bool = False
+
+
+class Unread(Enum):
+    """Why a file is passed over, and what to do about it."""
+
+    ARCHIVE = "roicrop reads no archives but zip, tar and tar.gz, so unpack any that hold scans"
+    FAULTY_ARCHIVE = "they cannot be listed"
+    PACKED_DICOM = (
+        "roicrop reads DICOM files that are compressed whole only as gzip, so unpack them"
+    )
+    OTHER_FORMAT = "roicrop does not read that format, so convert any that hold scans to NIfTI"
+    FORBIDDEN = "you may not read them, so make readable any that are scans"
 
 
 def find_locations(volumes: str, out: Path | None = None) -> tuple[list[Location], list[str]]:
@@ -125,7 +151,7 @@ def _at_root(
     if volume_suffix(root.name) or is_dicom_file(root):
         path = main_file(root)
         return [Location(path, root, pattern_id, may_be_dicom(path.name) and is_dicom_file(path))]
-    cause = why_unread(root)
+    cause = _why_unread(root)
     if cause and not (is_only and cause in (Unread.OTHER_FORMAT, Unread.FORBIDDEN)):
         unread[Location(root, root)] = cause
         return []
@@ -193,7 +219,7 @@ def _search(
         for item in [item for item in items if not item.name.endswith(_USUAL_SUFFIX)]:
             if not may_be_dicom(item.name) and not is_data_file(item.name):
                 found.append(Location(Path(item), root, pattern_id))
-            elif cause := why_unread(item, beside_dicom=has_dicom):
+            elif cause := _why_unread(item, beside_dicom=has_dicom):
                 # A folder stands for its DICOM files, of which there may be thousands.
                 path = folder if cause is Unread.PACKED_DICOM else Path(item)
                 unread[Location(path, root)] = cause
@@ -201,7 +227,37 @@ def _search(
             found.append(Location(folder, root, pattern_id, is_dicom=True))
         elif folder.parent in chunked:
             chunked.add(folder)
-        elif len(found) == count and is_chunked_array(folder):
+        elif len(found) == count and _is_chunked_array(folder):
             chunked.add(folder)
             unread[Location(folder, root)] = Unread.OTHER_FORMAT
     return found
+
+
+def _why_unread(file: Path | files.Entry, *, beside_dicom: bool = False) -> Unread | None:
+    """Take a file that is not named as a volume. Return None if it is no scan, or is read.
+
+    `beside_dicom` says that its folder's files will be opened, which shows any that is forbidden.
+    """
+    if files.is_archive(file):
+        return Unread.FAULTY_ARCHIVE
+    if _ARCHIVE.search(file.name):
+        return Unread.ARCHIVE
+    if _OTHER_FORMAT.search(file.name):
+        return Unread.OTHER_FORMAT
+    if file.name.lower().endswith(PACKED_SUFFIXES) and is_packed_dicom(Path(file)):
+        return None if files.exists(Path(file).with_suffix("")) else Unread.PACKED_DICOM
+    if not beside_dicom and Path(file).is_file() and not os.access(file, os.R_OK):
+        return Unread.FORBIDDEN
+    return None
+
+
+def _is_chunked_array(folder: Path) -> bool:
+    """Say whether the folder is one of Zarr or N5."""
+    return folder.name.lower().endswith(_CHUNKED_SUFFIXES) or any(
+        os.path.lexists(folder / mark) for mark in _CHUNKED_MARKS
+    )
+
+
+def listed(things: Sequence[object]) -> str:
+    more = len(things) - _MOST_NAMED
+    return ", ".join(map(str, things[:_MOST_NAMED])) + (f" and {more:,} more" if more > 0 else "")
