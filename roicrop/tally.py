@@ -2,18 +2,17 @@
 
 import math
 from collections import Counter
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field, replace
 
 from roicrop.errors import with_whole_urls
-from roicrop.geometry.arrays import Bools, Ints
+from roicrop.geometry.arrays import Ints
 from roicrop.outcomes import Outcome
+from roicrop.planning.placement import RowNotes
 from roicrop.planning.plan import Plan
-from roicrop.runtime.faults import FaultKind, WarningKind
+from roicrop.runtime.faults import FaultKind, Note, WarningKind
 
 _MAX_KINDS = 100
-# The kind that the warnings about changed ids share, though each names its own id.
-_CHANGED_ID = ("changed id",)
 
 
 @dataclass
@@ -87,7 +86,7 @@ class Tally:
     """Counts a run's rows, and keeps the first failure and warning of each kind."""
 
     def __init__(self, plan: Plan) -> None:
-        self._plan, self.counted = plan, Counted()
+        self._plan, self._notes, self.counted = plan, plan.notes, Counted()
 
     @property
     def counts(self) -> Counter[str]:
@@ -108,7 +107,11 @@ class Tally:
             for text in filter(None, outcome.notes):
                 own.warnings.add(self._notice(text, row), row=row)
 
-    def add_ok(self, rows: Ints, warnings: Mapping[str, Bools], orientation: str = "") -> None:
+    def add_notes(self, notes: Iterable[Note]) -> None:
+        """Take warnings about the whole run that arose after its plan was made."""
+        self._notes += tuple(notes)
+
+    def add_ok(self, rows: Ints, warnings: RowNotes, orientation: str = "") -> None:
         """Count some of one volume's rows as ok. Each warning marks the rows that it applies to."""
         if not len(rows):
             return
@@ -118,14 +121,14 @@ class Tally:
         own.orientations.add(orientation)
         for row in rows[matches.renamed[rows] | (matches.table.warning[rows] != "")].tolist():
             self._add_warnings_from_reading(row)
-        firsts = {text: int(rows[on.argmax()]) for text, on in warnings.items() if on.any()}
-        for text, row in sorted(firsts.items(), key=lambda pair: pair[1]):
-            own.warnings.add(self._notice(text, row, int(warnings[text].sum())), row=row)
+        firsts = {note: int(rows[on.argmax()]) for note, on in warnings.items() if on.any()}
+        for note, row in sorted(firsts.items(), key=lambda pair: pair[1]):
+            own.warnings.add(self._notice(note.message, row, int(warnings[note].sum())), note, row)
 
     def _add_warnings_from_reading(self, row: int) -> None:
         matches = self._plan.matches
         if text := matches.id_note(row):
-            self.counted.warnings.add(self._notice(text, row), _CHANGED_ID, row)
+            self.counted.warnings.add(self._notice(text, row), WarningKind.CHANGED_ID, row)
         if text := matches.table.warning[row]:
             self.counted.warnings.add(self._notice(text, row), row=row)
 
@@ -151,7 +154,9 @@ class Tally:
         return self.counted.failures.in_order()
 
     def warnings(self, *, but: WarningKind | None = None) -> list[Notice]:
-        general = [text for text in self._plan.warnings if text is not but] + self.late_warnings()
+        general = [
+            note.message for note in self._notes if note.kind is not but
+        ] + self.late_warnings()
         return [*map(Notice, general), *self.counted.warnings.in_order()]
 
     def late_warnings(self) -> list[str]:

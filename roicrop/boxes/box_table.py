@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from roicrop.errors import BoxFileError
 from roicrop.files.urls import spelled
 from roicrop.geometry.arrays import Bools, Floats, Ints
-from roicrop.runtime.faults import Fault, FaultKind
+from roicrop.runtime.faults import Fault, FaultKind, Note
 
 # Short strings lie in the array itself, so a million rows take megabytes and not gigabytes.
 TEXT = np.dtypes.StringDType()
@@ -134,7 +134,7 @@ class BoxTable:
     # Those of `carried` in which 0 says that there is no finding. Negatives have 0 there.
     no_finding: frozenset[str] = frozenset()
     how_read: HowRead = field(default_factory=HowRead)
-    warnings: list[str] = field(default_factory=list)
+    notes: tuple[Note, ...] = ()  # the warnings of its readers that are about no one row
 
     def __len__(self) -> int:
         return len(self.row)
@@ -276,7 +276,7 @@ def concatenate(tables: list[BoxTable]) -> BoxTable:
             for name in dict.fromkeys(name for table in tables for name in table.carried)
         },
         how_read=_how_all_were_read([table.how_read for table in tables]),
-        warnings=list(dict.fromkeys(warning for table in tables for warning in table.warnings)),
+        notes=tuple(dict.fromkeys(note for table in tables for note in table.notes)),
     )
 
 

@@ -12,13 +12,14 @@ from pathlib import Path
 from roicrop.boxes.box_file import BoxFile, UnreadFormatError, read_box_file
 from roicrop.boxes.box_table import BoxTable, Shape, concatenate, texts
 from roicrop.boxes.find_files import NOT_BOXES_HINT, FoundFile, Pairing, find_box_files, no_box_file
-from roicrop.boxes.tabular.where import where_warnings
+from roicrop.boxes.tabular.where import where_notes
 from roicrop.errors import BoxFileError, VolumeError, reason
 from roicrop.options.inputs import InMemory
 from roicrop.regions.box_regions import BoxRegions
 from roicrop.regions.reader import RegionReader, mask_name
 from roicrop.regions.region import DrawnOn
 from roicrop.regions.scan import Scan
+from roicrop.runtime.faults import Note, WarningKind
 from roicrop.runtime.threads import WHOLE_VOLUME_THREADS, thread_pool
 from roicrop.volumes.discovery.catalog import Catalog
 from roicrop.volumes.formats.first_bytes import is_dicom_file
@@ -53,10 +54,10 @@ def read_boxes(
     if not tables:
         raise strays[0] if strays else no_box_file(str(boxes))
     table = concatenate(tables)
-    table.warnings += where_warnings([own.how_read.misses for own in tables if len(own)])
+    table.notes += where_notes([own.how_read.misses for own in tables if len(own)])
     for error in strays:
         cause = "" if isinstance(error, UnreadFormatError) else ", as it names no volume"
-        table.warnings.append(f"passed over{cause}: {error.message}")
+        table.notes += (Note(f"passed over{cause}: {error.message}", WarningKind.LEFT_OUT),)
     return table
 
 
@@ -136,7 +137,7 @@ def _united(regions: BoxRegions, pairing: Pairing, tables: list[BoxTable]) -> Bo
     first = next((table for table in drawn if (table.fault != "").any()), drawn[0])
     if len(drawn) > 1 and (first.fault == "").all():
         first = _read_together(regions, pairing, drawn)
-    first.warnings = [text for table in tables for text in table.warnings]
+    first.notes = tuple(note for table in tables for note in table.notes)
     return first
 
 
@@ -149,7 +150,7 @@ def _grouped(regions: BoxRegions, pairing: Pairing, tables: list[BoxTable]) -> B
     faults = {fault for table in tables for fault in table.fault[table.chosen].tolist()}
     for fault in sorted(faults - {"", *together.fault.tolist()}):
         together.fail(together.shape != Shape.NONE, fault)
-    together.warnings = [text for table in tables for text in table.warnings]
+    together.notes = tuple(note for table in tables for note in table.notes)
     return together
 
 

@@ -119,7 +119,7 @@ def run_crop(
                 if adopted := work.earlier.unjournaled_files:
                     journal.intend(adopted)
                 backend, planned = (named, {}) if named else choose_backend(plan, work.pending)
-                survey = partial(_survey_cases, plan)
+                survey = partial(_survey_cases, plan, tally)
                 run = Run(out, plan.options, manifest_rows(plan), index, backend, survey)
                 writer = output_format(options.format).writer(run, journal, work)
                 for outcomes in chunks(settled):
@@ -202,10 +202,12 @@ class _Results:
                 self._log(f"First failure of its kind: {notice.where}: {notice.message}")
 
 
-def _survey_cases(plan: Plan) -> DataSet:
+def _survey_cases(plan: Plan, tally: Tally) -> DataSet:
     from roicrop.commands.crop_cases import survey_cases
 
-    return survey_cases(plan)
+    data_set, notes = survey_cases(plan)
+    tally.add_notes(notes)
+    return data_set
 
 
 def _open_journal(out: Path, plan: Plan, start: Start, lease: Lease) -> Journal:

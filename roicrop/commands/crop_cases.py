@@ -15,10 +15,17 @@ from roicrop.planning.images import Image, chosen_channels
 from roicrop.planning.matching import Group
 from roicrop.planning.patients import group_column, patients_of
 from roicrop.planning.plan import Plan
+from roicrop.runtime.faults import Note, WarningKind
 from roicrop.store.writer import DataSet
 
+_ONE_PATIENT = Note(
+    "all the cases are of one patient, so any split has that patient on both sides",
+    WarningKind.FOLDS,
+)
 
-def survey_cases(plan: Plan) -> DataSet:
+
+def survey_cases(plan: Plan) -> tuple[DataSet, list[Note]]:
+    """Also returns warnings."""
     groups = {group.source.name: group for group in plan.matches.groups}
 
     @cache
@@ -30,20 +37,16 @@ def survey_cases(plan: Plan) -> DataSet:
         return []
 
     count = _usual_channel_count(plan)
-    return DataSet(
-        count, channel_names, None if plan.options.more.folds else _patient_numbers(plan)
-    )
+    patients, notes = (None, []) if plan.options.more.folds else _patient_numbers(plan)
+    return DataSet(count, channel_names, patients), notes
 
 
-def _patient_numbers(plan: Plan) -> Ints:
+def _patient_numbers(plan: Plan) -> tuple[Ints, list[Note]]:
     """Number each row's patient, so that no identity tag reaches the journal."""
     patients = patients_of(plan, group_column(plan.table, None))
     names, numbers = np.unique(np.strings.lower(patients.names), return_inverse=True)
-    if len(names) == 1 and len(numbers) > 1:
-        plan.warnings.append(
-            "all the cases are of one patient, so any split has that patient on both sides"
-        )
-    return numbers
+    is_one = len(names) == 1 and len(numbers) > 1
+    return numbers, patients.notes + ([_ONE_PATIENT] if is_one else [])
 
 
 def _channel_images(plan: Plan, group: Group) -> list[Image]:

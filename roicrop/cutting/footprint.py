@@ -112,15 +112,12 @@ def in_parts(
     rows_by_part = np.split(rows[np.argsort(part_of_row, kind="stable")], ends[:-1])
     return [
         replace(
-            plan,
+            plan.take(places),
             group=replace(plan.group, rows=own_rows),
             images=[
                 replace(image, spans=merged_spans(spans[places, n]))
                 for n, image in enumerate(plan.images)
             ],
-            rows=plan.rows[places],
-            patches=plan.patches.take(places),
-            warnings={text: applies[places] for text, applies in plan.warnings.items()},
         )
         for places, own_rows in zip(members, rows_by_part, strict=True)
     ]

@@ -75,9 +75,9 @@ class VolumeCutter:
     ) -> None:
         """Give the outcomes their arrays and warnings. `places` are theirs in the plan."""
         plan, patches = self._plan, self._plan.patches.take(places)
-        for text, applies in plan.warnings.items():
+        for note, applies in plan.warnings.items():
             for n in np.flatnonzero(applies[places]).tolist():
-                ok[n].notes.append(text)
+                ok[n].notes.append(note.message)
 
         samplings = [
             plan_sampling(

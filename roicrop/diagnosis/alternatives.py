@@ -84,7 +84,6 @@ class Alternative:
     def apply(self, rows: BoxTable, given: BoxOptions) -> BoxTable:
         """Return the rows as they would have been read with these options."""
         other = rows.copy()
-        other.warnings = []
         undo_counting(other, given)
         if self.roles:
             _reassign(other, self.roles)

@@ -24,7 +24,8 @@ from roicrop.planning.matching import Group
 from roicrop.planning.plan import Plan
 from roicrop.planning.volume_plan import VolumePlan, plan_volume
 from roicrop.regions.box_regions import BoxRegions
-from roicrop.runtime.faults import WarningKind
+from roicrop.regions.labels import left_out_warning, require_names
+from roicrop.runtime.faults import Note, WarningKind
 from roicrop.runtime.schedule import Unreadable, each
 from roicrop.volumes.discovery.catalog import Catalog
 from roicrop.volumes.formats.volume_formats import is_volume_file
@@ -75,7 +76,16 @@ def check_options_fit(table: BoxTable, options: Options) -> None:
             )
 
 
-def require_regions_for_center(table: BoxTable, options: Options, regions: BoxRegions) -> None:
+def require_regions(table: BoxTable, options: Options, regions: BoxRegions) -> None:
+    """Stop if the options name regions that the run lacks, or need regions and find boxes."""
+    require_names("--labels", options.reading.labels, regions.names)
+    if options.mask_is_self:
+        for file in set(table.file[usable_rows(table) & (table.shape != Shape.WHOLE)].tolist()):
+            if file not in regions.files:
+                raise OptionError(
+                    f"--mask self is each box's own region, but {file} holds only boxes.",
+                    "Give a label map, SEG, RTSTRUCT or folder of masks as BOXES, or as --mask.",
+                )
     if options.patch.center is Center.BOX or options.reading.foreground is not None:
         return
     if others := set(table.file[usable_rows(table)].tolist()) - regions.files.keys():
@@ -84,6 +94,25 @@ def require_regions_for_center(table: BoxTable, options: Options, regions: BoxRe
             f"--center {options.patch.center} is a point of each box's own region, but {found}.",
             "Give a label map, SEG, RTSTRUCT or folder of masks as BOXES, or --foreground.",
         )
+
+
+def region_notes(options: Options, regions: BoxRegions) -> Iterator[Note]:
+    for group, other in sorted(regions.shared_numbers):
+        yield Note(
+            f"in --labels, the group {group.name!r} has the same label as the region {other}; "
+            "tell their boxes apart by name",
+            WarningKind.LABELS,
+        )
+    if regions.left_out:
+        yield Note(left_out_warning(regions.left_out), WarningKind.LEFT_OUT)
+    if options.label_names and not regions.files and (options.mask is None or options.mask_is_self):
+        yield _no_effect("--label-names has no effect: the run has no regions and no mask")
+    if regions.insisting.on and not (regions.files or options.reading.drawn_on):
+        yield _no_effect("--transform boxes has no effect: it is for regions and --drawn-on")
+
+
+def _no_effect(message: str) -> Note:
+    return Note(message, WarningKind.NO_EFFECT)
 
 
 def require_sizes(table: BoxTable, options: Options) -> None:
@@ -99,35 +128,43 @@ def require_sizes(table: BoxTable, options: Options) -> None:
         table.fail(points, str(error))
 
 
-def needless_options(table: BoxTable, options: Options, for_patches: bool) -> Iterator[str]:
+def needless_options(table: BoxTable, options: Options, for_patches: bool) -> Iterator[Note]:
     """Yield a warning for each option that does nothing here."""
     patch, more = options.patch, options.more
     if not (table.kept & (table.shape != Shape.NONE)).any():
-        yield "there is no box to cut"
+        yield Note("there is no box to cut", WarningKind.NO_BOXES)
     if patch.spacing and patch.fit is Fit.GROW:
-        yield "--fit has no effect with --spacing"
+        yield _no_effect("--fit has no effect with --spacing")
     if patch.spacing and patch.size and patch.margin and not more.tile:
-        yield "--margin has no effect where --spacing and --size fix the patch; see --size auto"
+        yield _no_effect(
+            "--margin has no effect where --spacing and --size fix the patch; see --size auto"
+        )
     if patch.box_size and not (table.shape == Shape.POINT).any() and not more.negatives:
-        yield "--box-size has no effect: no box is a point"
+        yield _no_effect("--box-size has no effect: no box is a point")
     if patch.orient == "box" and not (table.shape == Shape.ROTATED).any():
-        yield "--orient box has no effect: no box is rotated"
+        yield _no_effect("--orient box has no effect: no box is rotated")
     if more.seed and not (more.varies or more.negatives or patch.center is Center.RANDOM):
-        yield WarningKind.NEEDLESS_SEED
+        yield Note(
+            "--seed has no effect: nothing is drawn at random, and folds do not depend on it",
+            WarningKind.NEEDLESS_SEED,
+        )
     # Where boxes are written, --slice-order also says how to count their slices.
     if for_patches and patch.slice_order and not table.order_unstated.any():
-        yield "--slice-order has no effect: it is for the voxel boxes of a plain table"
+        yield _no_effect("--slice-order has no effect: it is for the voxel boxes of a plain table")
     if not np.isin(table.space, (Space.VOXEL, Space.NORMALIZED)).any():
         has_slices, mirror = not np.isnan(table.slice).all(), options.reading.mirror
         if mirror and not (has_slices and "z" in mirror):
-            yield "--mirror has no effect: no box is in voxels"
+            yield _no_effect("--mirror has no effect: no box is in voxels")
         if options.reading.drawn_on and not table.flat.any():
-            yield "--drawn-on has no effect: no box is in voxels"
+            yield _no_effect("--drawn-on has no effect: no box is in voxels")
     if (patch.samples or 1) > 1 and options.images[0].interp is Interp.NEAREST:
-        yield "--samples has no effect with --interp nearest, which takes one"
+        yield _no_effect("--samples has no effect with --interp nearest, which takes one")
     for image in options.images:
         if image.rounds_away:
-            yield f"--dtype {image.dtype} rounds away nearly all that --normalize leaves"
+            yield Note(
+                f"--dtype {image.dtype} rounds away nearly all that --normalize leaves",
+                WarningKind.VALUES_LOST,
+            )
 
 
 def some_groups(plan: Plan) -> list[Group]:

@@ -8,7 +8,7 @@ import numpy as np
 from roicrop.boxes.box_file import BoxFile
 from roicrop.boxes.box_table import BoxTable, Shape, concatenate, empty_table
 from roicrop.boxes.formats.region_boxes import region_table
-from roicrop.boxes.tabular.where import where_warnings
+from roicrop.boxes.tabular.where import where_notes
 from roicrop.errors import VolumeError, reason
 from roicrop.options.settings import Options
 from roicrop.planning.images import chosen_channels
@@ -30,7 +30,7 @@ def foreground_boxes(
         tables = list(pool.map(partial(_boxes_of, options, catalog, regions), sources))
     table = concatenate(tables)
     table.how_read.summary = f"each volume's voxels above {options.reading.foreground:g}"
-    table.warnings += where_warnings([own.how_read.misses for own in tables])
+    table.notes += where_notes([own.how_read.misses for own in tables])
     return table, [s for s, own in zip(sources, tables, strict=True) for _ in range(len(own))]
 
 

@@ -12,14 +12,16 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from roicrop.errors import VolumeError, reason
-from roicrop.geometry.arrays import Bools, Floats, Ints
+from roicrop.geometry.arrays import Floats, Ints
 from roicrop.kernels.batch import Cutout, Slab
 from roicrop.options.image_options import MAIN, MASK, ImageOptions
 from roicrop.options.value_parsers import DICOM
 from roicrop.planning.matching import Group
+from roicrop.planning.placement import RowNotes
 from roicrop.planning.plan import Plan
 from roicrop.planning.sampling import merged_spans, widened_areas
 from roicrop.regions.scan import Scan
+from roicrop.runtime.faults import Note, WarningKind
 from roicrop.volumes.labels import read_as_labels
 from roicrop.volumes.lining_up import (
     OTHER_FRAME,
@@ -36,7 +38,11 @@ from roicrop.volumes.volume import Header, MovedVolume, Volume, whole_slices
 if TYPE_CHECKING:
     from roicrop.planning.own_regions import OwnVoxels
 
-COVERS_LITTLE = "it covers under half as much of the patch as the volume does, and the rest is fill"
+COVERS_NONE = Note("the patch lies wholly outside it", WarningKind.NOT_COVERED)
+COVERS_LITTLE = Note(
+    "it covers under half as much of the patch as the volume does, and the rest is fill",
+    WarningKind.NOT_COVERED,
+)
 
 
 @dataclass(eq=False)
@@ -177,16 +183,16 @@ def _scan(options: ImageOptions, source: Source, volume: Volume) -> Image:
 
 def coverage_warnings(
     main: Image, other: Image, inside_main: Floats, inside_other: Floats
-) -> dict[str, Bools]:
+) -> RowNotes:
     """Return the warnings about a mask or another image, given the share of each patch in both."""
     ours, theirs = main.volume.header, other.volume.header
     covers_little = (inside_other > 0) & (inside_other < inside_main / 2)
     # Beyond a mask that was cropped to its labels, the fill is the true background.
     if isinstance(other, Mask) and covers_little.any() and is_crop_of(theirs.grid, ours.grid):
         covers_little[:] = False
-    warnings = {"the patch lies wholly outside it": inside_other == 0, COVERS_LITTLE: covers_little}
+    warnings = {COVERS_NONE: inside_other == 0, COVERS_LITTLE: covers_little}
     if in_other_frames(ours, theirs):
-        warnings[OTHER_FRAME] = np.ones(len(inside_main), bool)
+        warnings[Note(OTHER_FRAME, WarningKind.MAY_BE_MISREAD)] = np.ones(len(inside_main), bool)
     return warnings
 
 

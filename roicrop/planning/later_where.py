@@ -9,11 +9,12 @@ import numpy as np
 from roicrop.boxes.box_table import BoxTable, texts
 from roicrop.boxes.tabular.cells import Cells
 from roicrop.boxes.tabular.roles import listing
-from roicrop.boxes.tabular.where import apply_where, where_warnings
+from roicrop.boxes.tabular.where import apply_where, where_notes
 from roicrop.errors import BoxFileError
 from roicrop.options.column_roles import plain_name
 from roicrop.options.parsers import parse_clause
 from roicrop.planning.matching import identify
+from roicrop.runtime.faults import Note
 from roicrop.volumes.discovery.catalog import Catalog
 from roicrop.volumes.source import Source
 
@@ -25,8 +26,8 @@ _ROLES = {"volume": 0, "id": 1}
 
 def apply_untested(
     table: BoxTable, sources: list[Source] | None, catalog: Catalog, join: "Join | None" = None
-) -> None:
-    """Filter by the table's `untested` clauses. `sources` are as for `match`.
+) -> list[Note]:
+    """Filter by the table's `untested` clauses, and return warnings. `sources` are as for `match`.
 
     A row without a partner passes those on joined columns, so that its fault shows.
     """
@@ -37,17 +38,19 @@ def apply_untested(
             error = table.how_read.untested[clause]
             more = f" --join adds: {listing(join.cells.names)}." if join else ""
             raise BoxFileError(error.message, f"{error.hint}{more}")
+    notes: list[Note] = []
     if of_rows:
         rows = identify(table, catalog, sources)
         columns = [texts(rows.names)[rows.owner], rows.ids]
         cells = Cells(Path("BOXES"), "CSV", list(_ROLES), columns, table.row)
         kept, misses = apply_where(cells, of_rows, _ROLES)
         table.kept &= kept
-        table.warnings += where_warnings([misses])
+        notes += where_notes([misses])
     if join and joined:
         judged = np.flatnonzero(join.rows >= 0)
         columns = [table.carried[name][judged] for name in join.cells.names]
         cells = replace(join.cells, columns=columns, rows=join.cells.rows[join.rows[judged]])
         kept, misses = apply_where(cells, joined, {})
         table.kept[judged] &= kept
-        table.warnings += where_warnings([misses] if len(judged) else [])
+        notes += where_notes([misses] if len(judged) else [])
+    return notes

@@ -3,9 +3,9 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import count
+from itertools import chain, count
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from roicrop.planning.plan import Plan
 from roicrop.planning.volume_plan import plan_volume
 from roicrop.records.manifest import FOLD
 from roicrop.regions.labels import listed, names_in, require_names, shared_number
+from roicrop.runtime.faults import Note, WarningKind
 from roicrop.volumes.source import Source
 
 # One mask's names, each with its number. A name may come several times.
@@ -43,7 +44,7 @@ def mask_names(plan: Plan) -> dict[str, int]:
 
 
 def require_mask_names(plan: Plan) -> None:
-    """Refuse names that are mistyped or whose numbers disagree, and warn of flipped sides.
+    """Refuse names that are mistyped or whose numbers disagree.
 
     It goes by all the run's masks, so every shard comes to the same verdict.
     """
@@ -55,12 +56,23 @@ def require_mask_names(plan: Plan) -> None:
         require_names("--mask-labels", choice, names - {""})
     if not plan.label_names:
         _require_one_meaning(_in_one_spelling(_named_masks(plan)))
-        plan.warnings.extend(_repeated_names(plan))
+
+
+def label_notes(plan: Plan) -> Iterator[Note]:
+    """Warn of names that labels.json must lack, and of those whose sides `--flip` swaps."""
+    numbers = _numbers_by_name(() if plan.label_names else chain(*_named_masks(plan)))
+    if repeated := {name for name, found in numbers.items() if len(found) > 1}:
+        yield Note(
+            "these names stand for several regions in one mask, each with its own number, so "
+            f"labels.json lacks them: {listed(repeated)}. Give each one number with --label-names",
+            WarningKind.LABELS,
+        )
     if plan.options.more.flip and (sided := _sided_names(plan)) and _flips_sides(plan):
-        plan.warnings.append(
+        yield Note(
             f"--flip {plan.options.more.flip} mirrors left and right, and these names keep their "
             f"sides: {listed(sided)}. Leave that axis out, or give both sides one number with "
-            "--label-names"
+            "--label-names",
+            WarningKind.LABELS,
         )
 
 
@@ -126,16 +138,6 @@ def _agreed_numbers(masks: list[_Pairs]) -> dict[str, int]:
     free = (number for number in count(1) if number not in names)
     names |= {next(free): name for name in left}
     return {name: number for number, name in sorted(names.items())}
-
-
-def _repeated_names(plan: Plan) -> list[str]:
-    numbers = _numbers_by_name(pair for pairs in _named_masks(plan) for pair in pairs)
-    repeated = {name for name, found in numbers.items() if len(found) > 1}
-    text = (
-        "these names stand for several regions in one mask, each with its own number, so "
-        f"labels.json lacks them: {listed(repeated)}. Give each one number with --label-names"
-    )
-    return [text] if repeated else []
 
 
 def _sided_names(plan: Plan) -> set[str]:

@@ -41,8 +41,8 @@ def with_more_boxes(plan: Plan, *, draws_later: bool) -> Plan:
     folds = None
     if more.folds:
         patients = features.patients_of(plan, group)
-        folds, warnings = features.folds_of(patients.names, more.folds)
-        plan.warnings.extend(warnings)
+        folds, notes = features.folds_of(patients.names, more.folds)
+        plan = plan.with_notes(patients.notes + notes)
         table.how_read.summary += f"; folds by {patients.basis}"
     plan = replace(plan, matches=replace(plan.matches, unfiltered=None))
     if more.slices or more.tile or more.copy_count or draws_later:
@@ -109,7 +109,7 @@ def _as_slices(plan: Plan) -> Plan:
         ok = rows.fault == ""
         first, count = flatten(rows, boxes, grid)
         firsts[numbers[ok]], counts[numbers[ok]] = first[ok], count[ok]
-        for text, applies in boxes.warnings.items():
+        for (text, _), applies in boxes.warnings.items():
             rows.warning[applies] += np.where(rows.warning[applies] == "", text, f"; {text}")
         for name in ("shape", "space", "flat", "order_unstated", "center", "size", "warning"):
             getattr(table, name)[numbers[ok]] = getattr(rows, name)[ok]

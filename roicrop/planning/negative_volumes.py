@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ from roicrop.names import counted
 from roicrop.options.parsers import parse_clause
 from roicrop.planning.picked_volumes import Picking, pickings
 from roicrop.planning.plan import Plan
+from roicrop.runtime.faults import Note, WarningKind
 from roicrop.volumes.discovery.name_index import subject
 from roicrop.volumes.formats.file_source import FileSource
 from roicrop.volumes.formats.volume_formats import is_volume_file, stem
@@ -29,32 +31,28 @@ _MASK_FOLDER = re.compile(rf"{_MASK_WORD}(tr|ts)?", re.IGNORECASE)
 _CHANNEL_OF_CASE = re.compile(r"(.*\d.*)_000\d")
 
 
-def volumes_for_negatives(plan: Plan, table: BoxTable, named: dict[Source, Ints]) -> list[Source]:
-    """`table` has the filtered rows too, and `named` its rows by volume. Adds to the warnings."""
-    others = _unnamed_scans(plan, table, list(named))
-    clauses, join = list(plan.options.reading.where), plan.inputs.join
+def volumes_for_negatives(
+    plan: Plan, table: BoxTable, named: dict[Source, Ints]
+) -> tuple[list[Source], list[Note]]:
+    """`table` has the filtered rows too, and `named` its rows by volume. Also returns warnings."""
+    others, notes = _unnamed_scans(plan, table, list(named))
+    clauses, join = plan.options.reading.where, plan.inputs.join
     # A table that goes by volume also speaks for the volumes that no row names.
-    if join is None or join.keys.others:
-        return _picked(plan, _pickings(plan, table, named, clauses), list(named), others)
-    joined = [clause for clause in clauses if join.adds_column_of(clause)]
-    tests = _pickings(plan, table, named, [clause for clause in clauses if clause not in joined])
-    volumes = _picked(plan, tests, list(named), others)
-    return join.passing(volumes, joined, skip=plan.options.skip_missing)
-
-
-def _picked(
-    plan: Plan, tests: list[Picking], named: list[Source], others: list[Source]
-) -> list[Source]:
-    if not tests:
-        return [*named, *others]
-    if others:
-        plan.warnings.append(
-            f"--where {tests[0].clause!r} picks volumes, so {counted(len(others), 'volume')} that "
-            f"no row names, such as {others[0].name}, gave no negatives. To use one, add a row "
-            "for it with no coordinates"
-        )
-    taken = np.all([test.takes for test in tests], axis=0)
-    return [source for source, is_taken in zip(named, taken, strict=True) if is_taken]
+    join = join if join and not join.keys.others else None
+    joined = [clause for clause in clauses if join and join.adds_column_of(clause)]
+    volumes = [*named, *others]
+    if tests := _pickings(plan, table, named, [one for one in clauses if one not in joined]):
+        volumes = list(compress(named, np.all([test.takes for test in tests], axis=0)))
+        if others:
+            text = (
+                f"--where {tests[0].clause!r} picks volumes, so {counted(len(others), 'volume')} "
+                f"that no row names, such as {others[0].name}, gave no negatives. To use one, add "
+                "a row for it with no coordinates"
+            )
+            notes.append(Note(text, WarningKind.NEGATIVES))
+    if join:
+        volumes = join.passing(volumes, joined, skip=plan.options.skip_missing)
+    return volumes, notes
 
 
 def _pickings(
@@ -76,7 +74,9 @@ def _pickings(
     return pickings(cells, list(named.values()), clauses)
 
 
-def _unnamed_scans(plan: Plan, table: BoxTable, named: list[Source]) -> list[Source]:
+def _unnamed_scans(
+    plan: Plan, table: BoxTable, named: list[Source]
+) -> tuple[list[Source], list[Note]]:
     """Return the volumes that no row names, less the masks and other images that lie among them."""
     taken = {path.resolve() for path in _paths_in_use(plan, table, named)}
     names = {source.name for source in named}
@@ -87,12 +87,13 @@ def _unnamed_scans(plan: Plan, table: BoxTable, named: list[Source]) -> list[Sou
     ]
     subjects = set(map(_subject_of, named)) - {None}
     extras = {one for one in others if _is_named_as_mask(one) or _subject_of(one) in subjects}
-    if extras:
-        plan.warnings.append(
-            f"{counted(len(extras), 'file')}, such as {min(map(str, extras))}, gave no negatives: "
-            "by its name, each is a mask or another image of a scan"
-        )
-    return [source for source in others if source not in extras]
+    if not extras:
+        return others, []
+    text = (
+        f"{counted(len(extras), 'file')}, such as {min(map(str, extras))}, gave no negatives: "
+        "by its name, each is a mask or another image of a scan"
+    )
+    return [one for one in others if one not in extras], [Note(text, WarningKind.NEGATIVES)]
 
 
 def _paths_in_use(plan: Plan, table: BoxTable, named: list[Source]) -> Iterator[Path]:

@@ -31,7 +31,7 @@ from roicrop.planning.patients import GroupColumn
 from roicrop.planning.placement import Placed, place
 from roicrop.planning.plan import Plan
 from roicrop.planning.within import Within, labels_of, masked_by_within
-from roicrop.runtime.faults import Fault
+from roicrop.runtime.faults import Fault, Note, WarningKind
 from roicrop.runtime.schedule import Unreadable, each
 from roicrop.runtime.threads import WHOLE_VOLUME_THREADS
 from roicrop.volumes.source import Source
@@ -48,7 +48,7 @@ def with_negatives(plan: Plan, group: GroupColumn | None) -> Plan:
     everything = plan.matches.unfiltered or plan.matches
     table, named = everything.table, rows_by_volume(everything, catalog)
     unmatched, same_frame = Unmatched(everything, named), SameFrame(named)
-    volumes = volumes_for_negatives(plan, table, named)
+    volumes, notes = volumes_for_negatives(plan, table, named)
     named = dict.fromkeys(volumes, np.zeros(0, np.int64)) | named
     require_few_enough(len(plan.table) + wanted * len(volumes), "--negatives")
 
@@ -66,12 +66,15 @@ def with_negatives(plan: Plan, group: GroupColumn | None) -> Plan:
 
     short = [s for s, rows in made.items() if len(rows) < wanted and not (rows.fault != "").any()]
     if short:
-        plan.warnings.append(
-            f"too few negatives fit beside the boxes in {counted(len(short), 'volume')}: "
-            f"{short[0].name} got {len(made[short[0]]):,} of {wanted:,}"
+        notes.append(
+            Note(
+                f"too few negatives fit beside the boxes in {counted(len(short), 'volume')}: "
+                f"{short[0].name} got {len(made[short[0]]):,} of {wanted:,}",
+                WarningKind.NEGATIVES,
+            )
         )
-    _name_volumes(plan, made, table, named, group)
-    return replace(plan, matches=_appended(plan.matches, made))
+    notes += _name_volumes(plan, made, table, named, group)
+    return replace(plan, matches=_appended(plan.matches, made)).with_notes(notes)
 
 
 @frozen(eq=False)
@@ -134,7 +137,7 @@ def _name_volumes(
     table: BoxTable,
     named: dict[Source, Ints],
     group: GroupColumn | None,
-) -> None:
+) -> list[Note]:
     """Give the negatives their volume's name, its key in the box file, joined cells and group."""
     mixed, all_cells = [], group.cells(table) if group else table.key
     for source, rows in made.items():
@@ -150,11 +153,13 @@ def _name_volumes(
             rows.carried[group.name] = texts(cells[:1]).repeat(len(rows))
         if len(cells) > 1:
             mixed.append(source.name)
-    if mixed:
-        plan.warnings.append(
-            f"the rows of {counted(len(mixed), 'volume')}, such as {mixed[0]}, are in several "
-            "groups; negatives take the first in alphabetical order"
-        )
+    if not mixed:
+        return []
+    text = (
+        f"the rows of {counted(len(mixed), 'volume')}, such as {mixed[0]}, are in several "
+        "groups; negatives take the first in alphabetical order"
+    )
+    return [Note(text, WarningKind.FOLDS)]
 
 
 def _appended(old: Matches, made: dict[Source, BoxTable]) -> Matches:

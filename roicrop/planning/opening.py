@@ -13,7 +13,7 @@ import numpy as np
 
 from roicrop.boxes.box_table import SPACES, BoxTable, Shape, Space
 from roicrop.boxes.read_boxes import read_boxes
-from roicrop.errors import BoxFileError, OptionError, VolumeError
+from roicrop.errors import BoxFileError, VolumeError
 from roicrop.files import run
 from roicrop.geometry.axes import code_of_axes
 from roicrop.options.against_options import BOXES
@@ -24,23 +24,30 @@ from roicrop.planning import features
 from roicrop.planning.checks import (
     check_options_fit,
     needless_options,
+    region_notes,
     require_format_fits,
     require_one_pet_unit,
     require_pet,
-    require_regions_for_center,
+    require_regions,
     require_sizes,
     require_volume_names,
     usable_rows,
 )
 from roicrop.planning.inputs import Inputs
-from roicrop.planning.mask_names import add_undrawn, require_distinct_numbers, require_mask_names
+from roicrop.planning.mask_names import (
+    add_undrawn,
+    label_notes,
+    require_distinct_numbers,
+    require_mask_names,
+)
 from roicrop.planning.matching import Matches, match, volumes_of_rows, whole_volumes
 from roicrop.planning.more_boxes import with_more_boxes
 from roicrop.planning.placement import place
 from roicrop.planning.plan import Plan
 from roicrop.regions.box_regions import BoxRegions
-from roicrop.regions.labels import left_out_warning, read_label_names, require_names
+from roicrop.regions.labels import read_label_names
 from roicrop.regions.reader import RegionReader
+from roicrop.runtime.faults import WarningKind, notes_from
 from roicrop.runtime.workers import Workers
 from roicrop.volumes.discovery.catalog import Catalog, VolumeReading
 from roicrop.volumes.source import Source
@@ -76,6 +83,7 @@ def open_plan(
         if for_patches:
             require_one_pet_unit(plan)
         require_mask_names(plan)
+        plan = plan.with_notes(label_notes(plan))
         if plan.inputs.masks and (plan.mask_numbering.grouping.groups or options.mask_channels):
             require_distinct_numbers(plan)
             if options.mask_channels:
@@ -118,28 +126,28 @@ def _plan_boxes(options: Options, inputs: Inputs, for_patches: bool) -> Plan:
     """Return the plan of the boxes as they were given."""
     catalog, regions = inputs.volumes, inputs.regions
     table, sources = _read_table(options, inputs)
+    notes = list(table.notes)
     if options.join is not None:
         join = features.join_table(table, sources, catalog, regions, options)
         inputs = replace(inputs, join=join)
     if table.how_read.untested:
-        features.apply_untested(table, sources, catalog, inputs.join)
+        notes += features.apply_untested(table, sources, catalog, inputs.join)
     if path := options.reading.drawn_on:
         drawn_on = features.attach_drawn_on(table, path, catalog, regions.insisting)
         inputs = replace(inputs, drawn_on=drawn_on)
     if options.boxes is None:
-        table.warnings += catalog.warnings_without_boxes
+        notes += notes_from(catalog.warnings_without_boxes, WarningKind.LEFT_OUT)
 
-    _check_regions(table, options, regions)
-    require_regions_for_center(table, options, regions)
+    notes += region_notes(options, regions)
+    require_regions(table, options, regions)
     check_options_fit(table, options)
     if for_patches:
         require_sizes(table, options)
     boxes = usable_rows(table) & (table.shape != Shape.WHOLE)
     states_no_space = boxes.any() and (table.space[boxes] == Space.UNSTATED).all()
     if options.against is not None and not states_no_space:
-        against, warnings = features.read_against(options, catalog, regions.label_names)
-        table.warnings += warnings
-        features.compare(table, sources, catalog, against, options)
+        against, of_reading = features.read_against(options, catalog, regions.label_names)
+        notes += of_reading + features.compare(table, sources, catalog, against, options)
         inputs = replace(inputs, against=against)
 
     matches = _match_rows(table, sources, options, inputs)
@@ -147,9 +155,14 @@ def _plan_boxes(options: Options, inputs: Inputs, for_patches: bool) -> Plan:
     if MASK in inputs.catalogs:
         masks = features.MaskFinder(options.images[1], inputs.catalogs[MASK], catalog)
         inputs = replace(inputs, masks=masks)
-    needless = needless_options(table, options, for_patches)
-    warnings = [*options.taken.warnings, *passed_over, *table.warnings, *needless]
-    plan = Plan(options, inputs, matches, warnings, inputs.against.errors if inputs.against else {})
+    notes = [
+        *notes_from(options.taken.warnings, WarningKind.FROM_ELSEWHERE),
+        *notes_from(passed_over, WarningKind.LEFT_OUT),
+        *notes,
+        *needless_options(table, options, for_patches),
+    ]
+    volume_faults = inputs.against.errors if inputs.against else {}
+    plan = Plan(options, inputs, matches, tuple(notes), volume_faults)
     if states_no_space:
         raise _no_space(plan)
     for name, file in options.transform_files.items():
@@ -191,28 +204,6 @@ def _match_rows(
         everything = features.with_dropped_regions(table, options, catalog, inputs.regions)
         matches = replace(matches, unfiltered=everything)
     return matches
-
-
-def _check_regions(table: BoxTable, options: Options, regions: BoxRegions) -> None:
-    require_names("--labels", options.reading.labels, regions.names)
-    for group, other in sorted(regions.shared_numbers):
-        table.warnings.append(
-            f"in --labels, the group {group.name!r} has the same label as the region {other}; "
-            "tell their boxes apart by name"
-        )
-    if regions.left_out:
-        table.warnings.append(left_out_warning(regions.left_out))
-    if options.label_names and not regions.files and (options.mask is None or options.mask_is_self):
-        table.warnings.append("--label-names has no effect: the run has no regions and no mask")
-    if regions.insisting.on and not (regions.files or options.reading.drawn_on):
-        table.warnings.append("--transform boxes has no effect: it is for regions and --drawn-on")
-    if options.mask_is_self:
-        for file in set(table.file[usable_rows(table) & (table.shape != Shape.WHOLE)].tolist()):
-            if file not in regions.files:
-                raise OptionError(
-                    f"--mask self is each box's own region, but {file} holds only boxes.",
-                    "Give a label map, SEG, RTSTRUCT or folder of masks as BOXES, or as --mask.",
-                )
 
 
 def _no_space(plan: Plan) -> BoxFileError:

@@ -16,6 +16,7 @@ from roicrop.options.column_roles import plain_name
 from roicrop.planning.claims import rows_by_volume
 from roicrop.planning.draws import keys_of
 from roicrop.planning.plan import Plan
+from roicrop.runtime.faults import Note, WarningKind
 from roicrop.volumes.discovery.catalog import Catalog
 from roicrop.volumes.discovery.channel_files import ChannelFiles
 from roicrop.volumes.discovery.own_output import EarlierPatch, EarlierPatches
@@ -71,25 +72,29 @@ class Patients(NamedTuple):
 
     names: Texts
     basis: str
+    notes: list[Note]
 
 
 def patients_of(plan: Plan, column: GroupColumn | None) -> Patients:
-    """Adds to the plan's warnings."""
     own, bases = plan.matches.volume_names.copy(), blank_texts(len(plan.table))
     of_volumes = _VolumePatients(plan.inputs.volumes)
     for source, rows in rows_by_volume(plan.matches, plan.inputs.volumes).items():
         own[rows], bases[rows] = of_volumes.patient_of(source)
+    notes = []
     if column is not None:
         title = plan.options.more.group or column.name
         cells = _filled_in(plan, column, own, of_volumes)
         if blank := int((cells == "").sum()):
-            plan.warnings.append(
-                f"the column {title!r} is empty in {counted(blank, 'row')}; their folds go by "
-                "their DICOM patient, or else their volume"
+            notes.append(
+                Note(
+                    f"the column {title!r} is empty in {counted(blank, 'row')}; their folds go by "
+                    "their DICOM patient, or else their volume",
+                    WarningKind.FOLDS,
+                )
             )
         own = np.where(cells == "", own, cells)
         bases = np.where(cells == "", bases, f"the column {title!r}")
-    return Patients(own, " or ".join(sorted(set(bases.tolist()) - {""})) or "the volume")
+    return Patients(own, " or ".join(sorted(set(bases.tolist()) - {""})) or "the volume", notes)
 
 
 def _filled_in(plan: Plan, column: GroupColumn, own: Texts, of_volumes: "_VolumePatients") -> Texts:
@@ -164,7 +169,7 @@ def _lasting_name(source: Source) -> str:
     return safe_name(alone if holds_number(alone) and adds_no_number else whole)
 
 
-def folds_of(patients: Texts, count: int) -> tuple[Texts, list[str]]:
+def folds_of(patients: Texts, count: int) -> tuple[Texts, list[Note]]:
     """Return each row's fold, and warnings.
 
     The seed plays no part: new copies must not bring a patient from one fold into another.
@@ -173,5 +178,5 @@ def folds_of(patients: Texts, count: int) -> tuple[Texts, list[str]]:
     owner = np.fromiter((names.setdefault(name, len(names)) for name in patients), np.int64)
     folds = keys_of((name.casefold() for name in names), 0) % np.uint64(count)
     used, groups = len(np.unique(folds)), counted(len(names), "group")
-    warning = f"only {used:,} of the {count:,} folds got a row, from {groups}"
-    return folds.astype(TEXT)[owner], [warning] * (used < count)
+    text = f"only {used:,} of the {count:,} folds got a row, from {groups}"
+    return folds.astype(TEXT)[owner], [Note(text, WarningKind.FOLDS)] if used < count else []

@@ -13,7 +13,7 @@ from roicrop.geometry.overlap import fraction_within
 from roicrop.options.inputs import Insisted
 from roicrop.options.patch_options import PatchOptions
 from roicrop.planning.slice_order import order_slices, slices_by_uid
-from roicrop.runtime.faults import FaultKind
+from roicrop.runtime.faults import FaultKind, Note, WarningKind, notes_from
 from roicrop.volumes.lining_up import OTHER_FRAME, in_other_frames, is_bare_copy, laid_on
 from roicrop.volumes.volume import Header
 
@@ -26,6 +26,10 @@ _MIN_EXTENT_MM = 1e-6
 _FAR = 1e12
 
 _NEGATE_XY = np.diag(RAS_TO_LPS)[:3]
+
+
+# Warnings, each with the rows that it applies to.
+RowNotes = dict[Note, Bools]
 
 
 @frozen(eq=False)
@@ -42,7 +46,7 @@ class Placed:
     rotated: Bools
     in_voxels: Bools
     oriented: Bools  # their volume says how it lies in the patient
-    warnings: dict[str, Bools]
+    warnings: RowNotes
 
 
 def place(rows: BoxTable, header: Header, options: PatchOptions, name: str) -> Placed:
@@ -69,11 +73,20 @@ def joined(parts: Sequence[Placed], order: Ints | slice = slice(None)) -> Placed
         name: np.concatenate([getattr(part, name) for part in parts])[order]
         for name in vars(parts[0]).keys() - {"warnings"}
     }
-    warnings = {
-        text: np.concatenate([p.warnings.get(text, np.zeros_like(p.flat)) for p in parts])[order]
-        for text in dict.fromkeys(text for part in parts for text in part.warnings)
+    warnings = joined_notes([(len(part.flat), part.warnings) for part in parts])
+    return Placed(**columns, warnings=notes_of_rows(warnings, order))
+
+
+def joined_notes(parts: list[tuple[int, RowNotes]]) -> RowNotes:
+    """Each part comes after the number of its rows."""
+    return {
+        note: np.concatenate([own.get(note, np.zeros(rows, bool)) for rows, own in parts])
+        for note in dict.fromkeys(note for _, own in parts for note in own)
     }
-    return Placed(**columns, warnings=warnings)
+
+
+def notes_of_rows(notes: RowNotes, rows: Ints | Bools | slice) -> RowNotes:
+    return {note: applies[rows] for note, applies in notes.items()}
 
 
 def _brought_over(rows: BoxTable, header: Header, options: PatchOptions, name: str) -> Placed:
@@ -119,10 +132,10 @@ def _brought_over(rows: BoxTable, header: Header, options: PatchOptions, name: s
     steps = (grid.coordinates(nearest) - grid.coordinates(indices))[:, 2:]
     boxes.center_mm[flat] += steps * grid.spacing_mm[2] * normal
 
-    doubts = list(theirs.warnings)
+    doubts = notes_from(theirs.warnings, WarningKind.HEADER)
     if in_other_frames(theirs, header) and not insisting.on:
-        doubts.append(OTHER_FRAME)
-    boxes.warnings.update({f"--drawn-on: {doubt}": everywhere for doubt in doubts})
+        doubts.append(Note(OTHER_FRAME, WarningKind.MAY_BE_MISREAD))
+    boxes.warnings.update({doubt.after("--drawn-on: "): everywhere for doubt in doubts})
     return boxes
 
 

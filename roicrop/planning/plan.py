@@ -1,7 +1,8 @@
 """The plan of a run before any header is read: its boxes, their ids, and their volumes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from copy import copy
 from dataclasses import field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -15,6 +16,7 @@ from roicrop.outcomes import Outcome
 from roicrop.planning.inputs import Inputs
 from roicrop.planning.matching import Group, Matches, partner_error, verdict_on
 from roicrop.regions.labels import LabelNames, grouping_of, read_label_names
+from roicrop.runtime.faults import Note
 from roicrop.runtime.schedule import Unreadable, each
 from roicrop.volumes.source import Source
 from roicrop.volumes.volume import Header
@@ -30,13 +32,23 @@ class Plan:
     options: Options
     inputs: Inputs
     matches: Matches
-    warnings: list[str]
+    notes: tuple[Note, ...]  # the warnings about the whole run
     # Why planning has given up on some volumes. Their rows fail as if they were unreadable.
     volume_faults: dict[Source, VolumeError] = field(default_factory=dict)
 
     @property
     def table(self) -> BoxTable:
         return self.matches.table
+
+    @property
+    def warnings(self) -> list[str]:
+        """The notes as they are printed."""
+        return [note.message for note in self.notes]
+
+    def with_notes(self, notes: Iterable[Note]) -> "Plan":
+        plan = copy(self)  # unlike `replace`, this keeps what has been read of the masks
+        vars(plan)["notes"] = (*self.notes, *notes)
+        return plan
 
     @property
     def given(self) -> "Plan":

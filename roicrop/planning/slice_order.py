@@ -5,13 +5,14 @@ import numpy as np
 from roicrop.boxes.box_table import BoxTable, Shape, Space
 from roicrop.geometry.arrays import Bools, Floats, Ints
 from roicrop.options.patch_options import SliceOrder
-from roicrop.runtime.faults import FaultKind
+from roicrop.runtime.faults import FaultKind, Note, WarningKind
 from roicrop.volumes.source import SLAB
 from roicrop.volumes.volume import Header
 
-RANKS_ARE_NOT_NUMBERS = (
+RANKS_ARE_NOT_NUMBERS = Note(
     "--slice-order instance counts the slices in turn, but their InstanceNumbers do not run "
-    "1, 2, 3, ...; if the boxes give the InstanceNumber itself, pass --slice-order number"
+    "1, 2, 3, ...; if the boxes give the InstanceNumber itself, pass --slice-order number",
+    WarningKind.MAY_BE_MISREAD,
 )
 # Keeps an end that lies on a slice's face out of the slice beyond it.
 _NUDGE = 1e-6
@@ -51,7 +52,7 @@ def order_slices(
     counted: Bools,
     order: SliceOrder | None,
     name: str,
-) -> dict[str, Bools]:
+) -> dict[Note, Bools]:
     """Turn the `counted` rows' low and high z into indices by position, in place.
 
     Returns the rows' warnings.

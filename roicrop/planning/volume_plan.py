@@ -1,6 +1,6 @@
 """The plan for one volume: its images' headers, and a patch grid for each of its rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -16,16 +16,25 @@ from roicrop.planning.frames import follows_grid, target_axes
 from roicrop.planning.images import Image, Mask, coverage_warnings, open_images
 from roicrop.planning.matching import Group
 from roicrop.planning.patches import Patches, plan_patches
-from roicrop.planning.placement import Placed, place
+from roicrop.planning.placement import Placed, RowNotes, joined_notes, notes_of_rows, place
 from roicrop.planning.plan import Plan
 from roicrop.planning.sampling import plan_sampling
-from roicrop.runtime.faults import Fault, FaultKind
+from roicrop.runtime.faults import Fault, FaultKind, Note, WarningKind, notes_from
 from roicrop.volumes.volume import Header
 
-RESAMPLED = "the volume is sheared or has uneven slices, so its voxels were resampled, not copied"
-ACROSS_GAP = "the patch spans a gap between slices of over 1.5 times the usual step"
-ROTATION_DROPPED = "--spacing native keeps the volume's grid, so the patch is not rotated"
-ALL_FILL = "the patch lies wholly outside the volume, so it holds only the fill"
+RESAMPLED = Note(
+    "the volume is sheared or has uneven slices, so its voxels were resampled, not copied",
+    WarningKind.RESAMPLED,
+)
+ACROSS_GAP = Note(
+    "the patch spans a gap between slices of over 1.5 times the usual step", WarningKind.NOT_COVERED
+)
+ROTATION_DROPPED = Note(
+    "--spacing native keeps the volume's grid, so the patch is not rotated", WarningKind.NO_EFFECT
+)
+ALL_FILL = Note(
+    "the patch lies wholly outside the volume, so it holds only the fill", WarningKind.NOT_COVERED
+)
 
 # Bounds the planner's temporary arrays.
 _ROWS_AT_ONCE = 1 << 14
@@ -39,9 +48,14 @@ class VolumePlan:
     images: list[Image]  # as from `open_images`
     rows: Ints
     patches: Patches
-    warnings: dict[str, Bools]
+    warnings: RowNotes
     faults: dict[int, Fault]
     orientation: str  # the code nearest its patches' axes; empty if it states no direction
+
+    def take(self, places: Ints | Bools) -> "VolumePlan":
+        """Return the plan for only some of its `rows`."""
+        patches, warnings = self.patches.take(places), notes_of_rows(self.warnings, places)
+        return replace(self, rows=self.rows[places], patches=patches, warnings=warnings)
 
     @property
     def main(self) -> Image:
@@ -70,7 +84,7 @@ def plan_volume(plan: Plan, group: Group) -> VolumePlan:
         ok = rows.fault == ""
         faults |= {int(numbers[n]): rows.fault_of(n) for n in np.flatnonzero(~ok).tolist()}
         row_parts.append(numbers[ok])
-        warning_parts.append({text: applies[ok] for text, applies in warnings.items()})
+        warning_parts.append((int(ok.sum()), notes_of_rows(warnings, ok)))
         for name, column in vars(patches).items():
             getattr(all_patches, name)[count : count + ok.sum()] = column[ok]
         count += int(ok.sum())
@@ -80,7 +94,7 @@ def plan_volume(plan: Plan, group: Group) -> VolumePlan:
         images,
         np.concatenate(row_parts),
         all_patches.take(slice(count)),
-        _joined(warning_parts, row_parts),
+        joined_notes(warning_parts),
         faults,
         _orientation(images[0].volume.header, plan.options.patch, all_patches.flat[:count]),
     )
@@ -92,17 +106,7 @@ def _orientation(header: Header, patch: PatchOptions, flat: Bools) -> str:
     return code_of_axes(target_axes(header.grid, patch, oriented=True, flat=bool(flat.any())))
 
 
-def _joined(warnings: list[dict[str, Bools]], rows: list[Ints]) -> dict[str, Bools]:
-    nowhere = [np.zeros(len(own), bool) for own in rows]
-    return {
-        text: np.concatenate([own.get(text, no) for own, no in zip(warnings, nowhere, strict=True)])
-        for text in dict.fromkeys(text for own in warnings for text in own)
-    }
-
-
-def _plan_rows(
-    rows: BoxTable, images: list[Image], options: Options
-) -> tuple[Patches, dict[str, Bools]]:
+def _plan_rows(rows: BoxTable, images: list[Image], options: Options) -> tuple[Patches, RowNotes]:
     main, patch = images[0].volume.header, options.patch
     boxes = place(rows, main, patch, images[0].source.name)
     patches = plan_patches(rows, boxes, main.grid, patch, options.more)
@@ -138,12 +142,12 @@ def _plan_rows(
         image.add_patches(sampling.spans[ok], sampling.rows[ok], sampling.columns[ok])
         image.reaches_outside |= bool((sampling.inside[ok] < 1).any())
 
-        prefix = "" if image is images[0] else f"{image.label}: "
-        warnings |= {prefix + text: everywhere for text in header.warnings}
-        warnings[prefix + ACROSS_GAP] = sampling.across_gap
-        if prefix:
-            found = coverage_warnings(images[0], image, samplings[0].inside, sampling.inside)
-            warnings |= {prefix + text: applies for text, applies in found.items()}
+        own = dict.fromkeys(notes_from(header.warnings, WarningKind.HEADER), everywhere)
+        own[ACROSS_GAP] = sampling.across_gap
+        if image is not images[0]:
+            own |= coverage_warnings(images[0], image, samplings[0].inside, sampling.inside)
+            own = {note.after(f"{image.label}: "): applies for note, applies in own.items()}
+        warnings |= own
     return patches, warnings
 
 
@@ -162,7 +166,7 @@ def _fail_in_gaps(rows: BoxTable, boxes: Placed, image: Image) -> None:
     )
 
 
-def _box_warnings(boxes: Placed, main: Image, options: Options) -> dict[str, Bools]:
+def _box_warnings(boxes: Placed, main: Image, options: Options) -> RowNotes:
     grid = main.volume.header.grid
     irregular = grid.is_sheared or grid.slice_positions is not None
     native = follows_grid(options.patch, options.more)

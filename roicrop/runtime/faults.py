@@ -1,5 +1,6 @@
 """The kinds of faults and warnings. Code goes by the kind; the words are only for people."""
 
+from collections.abc import Iterable
 from enum import IntEnum, StrEnum, auto
 from typing import NamedTuple
 
@@ -51,11 +52,44 @@ class Fault(NamedTuple):
 
 
 class WarningKind(StrEnum):
-    """The warnings that a later stage may take back. Each is its own text, and is told by `is`."""
+    """What a warning is about."""
 
+    # The options
+    NO_EFFECT = auto()
+    NEEDLESS_SEED = auto()  # in `crop`; a sampler may still have a use for it
+    VALUES_LOST = auto()
+    FROM_ELSEWHERE = auto()  # those that `--from` gave
+
+    # The inputs
+    NO_BOXES = auto()
+    LEFT_OUT = auto()  # files, regions or rows that the run does without
+    MAY_BE_MISREAD = auto()
+    HEADER = auto()  # whatever a volume's reader said of it
+    LABELS = auto()
+    # A `Header` holds its warnings as text, so this one's value is its message.
     NOT_ORIENTED = (
         "the file states no orientation, so its patches' positions mean nothing in the patient"
     )
-    NEEDLESS_SEED = (
-        "--seed has no effect: nothing is drawn at random, and folds do not depend on it"
-    )
+
+    # The rows and their patches
+    CHANGED_ID = auto()
+    NEGATIVES = auto()
+    FOLDS = auto()
+    RESAMPLED = auto()
+    NOT_COVERED = auto()  # a box or a patch lies where an image has no voxels
+    CONVERTED = auto()  # a box was not written quite as asked
+
+
+class Note(NamedTuple):
+    """A warning: something that is right but surprising, or that nothing can tell is right."""
+
+    message: str
+    kind: WarningKind
+
+    def after(self, prefix: str) -> "Note":
+        """Return it with words before it, such as the name of the image that it is about."""
+        return Note(prefix + self.message, self.kind)
+
+
+def notes_from(messages: Iterable[str], kind: WarningKind) -> list[Note]:
+    return [Note(message, kind) for message in messages]

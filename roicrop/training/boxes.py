@@ -170,14 +170,7 @@ def _planned(plan: Plan, group: Group) -> VolumePlan:
     volume = plan_volume(plan, group)
     if not (lost := empty_masks(volume, plan.options)):
         return volume
-    kept = ~np.isin(volume.rows, list(lost))
-    return replace(
-        volume,
-        rows=volume.rows[kept],
-        patches=volume.patches.take(kept),
-        warnings={text: applies[kept] for text, applies in volume.warnings.items()},
-        faults=volume.faults | lost,
-    )
+    return replace(volume.take(~np.isin(volume.rows, list(lost))), faults=volume.faults | lost)
 
 
 def _joined(plan: Plan, volumes: list[VolumePlan]) -> Boxes:

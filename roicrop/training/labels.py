@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from roicrop.boxes.tabular.cells import Cells, read_numbers
 from roicrop.boxes.tabular.roles import find_column
-from roicrop.boxes.tabular.where import apply_where, where_warnings
+from roicrop.boxes.tabular.where import apply_where, where_notes
 from roicrop.errors import BoxFileError, OptionError
 from roicrop.geometry.arrays import MAX_EXACT_WHOLE, Bools, Floats, Ints
 from roicrop.names import counted
@@ -27,7 +27,7 @@ def passing(cells: Cells, clauses: tuple[str, ...]) -> tuple[Bools, list[str]]:
         kept, misses = apply_where(cells, clauses, roles)
     except BoxFileError as error:
         raise OptionError(error.message, error.hint) from error
-    return kept, list(where_warnings([misses]))
+    return kept, [note.message for note in where_notes([misses])]
 
 
 def passing_in_manifest(cells: Cells, clauses: tuple[str, ...]) -> tuple[Bools, list[str]]:

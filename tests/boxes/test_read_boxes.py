@@ -88,14 +88,14 @@ def test_a_filter_that_keeps_no_row_lists_the_values_of_all_files(tmp_path, volu
     (tmp_path / "b/007.csv").write_text("x,y,z,space,name\n10,2,3,lps,GTV\n9,2,3,lps,CTV\n")
     (tmp_path / "b/007.fcsv").write_bytes(FILES["fcsv lps"][0])
     (tmp_path / "b/007.json").write_text("[]")
-    warnings = table_of(volume, tmp_path / "b", where=where).warnings
+    warnings = [note.message for note in table_of(volume, tmp_path / "b", where=where).notes]
     assert all(text.endswith(end) for text, end in zip(warnings, endings, strict=True))
 
 
 def test_of_many_values_the_likeliest_are_listed(tmp_path, volume):
     names = [*(f"A{n}" for n in range(99)), "Liver"]
     boxes = write_table(tmp_path / "b.csv", *(point(1, 2, 3, name=name) for name in names))
-    (warning,) = table_of(volume, boxes, where="name==liver").warnings
+    ((warning, _),) = table_of(volume, boxes, where="name==liver").notes
     assert "holds 'Liver', 'A0'" in warning
     assert warning.endswith(" and 70 more")
 

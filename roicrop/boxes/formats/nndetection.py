@@ -9,6 +9,7 @@ from roicrop.boxes.box_records import BoxRecord, StatedGrid, boxes_from_records,
 from roicrop.boxes.box_table import BoxTable
 from roicrop.boxes.pickles import Array
 from roicrop.errors import BoxFileError
+from roicrop.runtime.faults import Note, WarningKind
 
 # nnDetection indexes its arrays [k, j, i], so its first axis is our z.
 _ORDER = ("z1", "y1", "z2", "y2", "x1", "x2")
@@ -35,11 +36,13 @@ def _read(file: BoxFile) -> BoxTable:
     grid = StatedGrid(shape_kji[::-1], spacing, origin, direction)
     records = _records(path, document, grid)
     table = boxes_from_records(file, "nnDetection", records, "voxel", takes=("--drawn-on",))
-    table.warnings += [
-        f"nnDetection's {key} is not {count} numbers, so the volume was not checked against it"
-        for key, count in _GRID_KEYS.items()
-        if stated[key] is None and document.get(key) is not None
-    ]
+    for key, count in _GRID_KEYS.items():
+        if stated[key] is None and document.get(key) is not None:
+            text = (
+                f"nnDetection's {key} is not {count} numbers, so the volume was not checked "
+                "against it"
+            )
+            table.notes += (Note(text, WarningKind.MAY_BE_MISREAD),)
     return table
 
 

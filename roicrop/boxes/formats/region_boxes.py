@@ -18,7 +18,7 @@ from roicrop.regions.reader import RegionReader
 from roicrop.regions.region import Region, RegionSet
 from roicrop.regions.scan import Scan
 from roicrop.regions.traced import is_traced
-from roicrop.runtime.faults import Fault
+from roicrop.runtime.faults import Fault, Note, WarningKind, notes_from
 
 _CORNERS = FIRST + SECOND
 
@@ -36,9 +36,9 @@ def _read(file: BoxFile) -> BoxTable | None:
     title = "folder of masks" if file.mask_name else found.title
     table = region_table(file, title, regions.rows([(found, file.mask_name)], scan), scan)
     regions.files[texts([spelled(file.path)])[0]] = [RegionFile(file.path, file.mask_name)]
-    table.warnings += found.warnings
-    if found.header:
-        table.warnings += [f"{found.title}: {text}" for text in found.header.warnings]
+    table.notes += tuple(notes_from(found.warnings, WarningKind.MAY_BE_MISREAD))
+    for text in found.header.warnings if found.header else ():
+        table.notes += (Note(f"{found.title}: {text}", WarningKind.HEADER),)
     return table
 
 

@@ -12,9 +12,13 @@ from roicrop.errors import BoxFileError
 from roicrop.geometry.arrays import Bools, Floats
 from roicrop.options.box_options import BoxOptions
 from roicrop.options.column_roles import CENTER, FIRST, NUMERIC, POINT, ROTATION, plain_name
-from roicrop.runtime.faults import FaultKind
+from roicrop.runtime.faults import FaultKind, Note, WarningKind
 
 SHORT_ROW = "the row has fewer cells than the header; the last columns were taken to be empty"
+_NEEDLESS_ONE_BASED = Note("--one-based has no effect: no box is in voxels", WarningKind.NO_EFFECT)
+_NEEDLESS_INCLUSIVE_END = Note(
+    "--inclusive-end has no effect: no box is two corners in voxels", WarningKind.NO_EFFECT
+)
 
 _SPACE_WORDS = {
     **SPACES,
@@ -234,7 +238,8 @@ def _read_spaces(
         )
     elif said and said != [option]:
         table.space[:] = SPACES[option]
-        table.warnings.append(f"--space {option} overrides the box file, which says {said[0]}")
+        text = f"--space {option} overrides the box file, which says {said[0]}"
+        table.notes += (Note(text, WarningKind.MAY_BE_MISREAD),)
 
 
 def count_from_zero(table: BoxTable, options: BoxOptions) -> None:
@@ -248,12 +253,12 @@ def count_from_zero(table: BoxTable, options: BoxOptions) -> None:
         table.center[voxels] -= 1
         table.slice -= 1
         if not voxels.any() and np.isnan(table.slice).all():
-            table.warnings.append("--one-based has no effect: no box is in voxels")
+            table.notes += (_NEEDLESS_ONE_BASED,)
     if options.inclusive_end:
         table.center[corners] += 0.5
         table.size[corners] += 1
         if not corners.any():
-            table.warnings.append("--inclusive-end has no effect: no box is two corners in voxels")
+            table.notes += (_NEEDLESS_INCLUSIVE_END,)
 
 
 def mark_mirrored(table: BoxTable, axes: str | None) -> None:

@@ -1,7 +1,5 @@
 """`--where`: the rows that pass one comparison. The clause is parsed, and never evaluated."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from roicrop.boxes.box_table import Miss
@@ -10,6 +8,7 @@ from roicrop.boxes.tabular.roles import find_column
 from roicrop.errors import BoxFileError
 from roicrop.geometry.arrays import Bools
 from roicrop.options.parsers import NUMBER, ORDERS, parse_clause
+from roicrop.runtime.faults import Note, WarningKind
 
 _LISTED = 30
 
@@ -47,17 +46,20 @@ def apply_where(
     }
 
 
-def where_warnings(files: list[dict[str, Miss]]) -> Iterator[str]:
+def where_notes(files: list[dict[str, Miss]]) -> tuple[Note, ...]:
     """Given each file's misses, say what the columns hold if no file has a row left."""
     if not files or not all(files):
-        return
+        return ()
     clauses = [clause for clause in files[0] if all(clause in misses for misses in files)]
     hopeless = [c for c in clauses if not any(misses[c].keeps_some for misses in files)]
     together = "" if hopeless else " together with the other --where"
+    notes = []
     for clause in hopeless or clauses:
         name, _, wanted = parse_clause(clause)
         values = set().union(*(misses[clause].values for misses in files))
-        yield f"--where {clause!r} keeps no row{together}: {name} holds {_listed(values, wanted)}"
+        text = f"--where {clause!r} keeps no row{together}: {name} holds {_listed(values, wanted)}"
+        notes.append(Note(text, WarningKind.NO_BOXES))
+    return tuple(notes)
 
 
 def _listed(values: set[str], wanted: str) -> str:

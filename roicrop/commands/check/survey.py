@@ -217,8 +217,10 @@ class Measured:
             survey.targets[group] = self.targets
         survey.orientations[group] = planned.orientation
         survey.warnings[group] = [
-            Notice(text, int(applies.sum()), survey.plan.matches.ids[planned.rows[applies][0]])
-            for text, applies in planned.warnings.items()
+            Notice(
+                note.message, int(applies.sum()), survey.plan.matches.ids[planned.rows[applies][0]]
+            )
+            for note, applies in planned.warnings.items()
             if applies.any()
         ]
 

@@ -49,9 +49,9 @@ def box_columns(plan: Plan, headers: dict[Group, Header]) -> tuple[Columns, list
     for group, header in headers.items():
         rows = plan.table.take(group.rows)
         boxes = place(rows, header, plan.options.patch, group.source.name)
-        for text, applies in restated.add(group, rows, boxes, header, Space.LPS).items():
+        for note, applies in restated.add(group, rows, boxes, header, Space.LPS).items():
             if len(some := group.rows[applies & (rows.fault == "")]):
-                noted.add(Notice(text, len(some), plan.matches.ids[some[0]]))
+                noted.add(Notice(note.message, len(some), plan.matches.ids[some[0]]))
 
     table = restated.table
     table.carried = {

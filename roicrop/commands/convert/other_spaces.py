@@ -13,10 +13,11 @@ from roicrop.geometry.axes import PERPENDICULAR, RAS_TO_LPS, nearest_order, reor
 from roicrop.geometry.grid import slice_index, transform
 from roicrop.options.patch_options import PatchOptions, SliceOrder
 from roicrop.planning.matching import Group
-from roicrop.planning.placement import Placed, place
+from roicrop.planning.placement import Placed, RowNotes, place
 from roicrop.planning.plan import Plan
 from roicrop.planning.slice_order import numbered_slices
 from roicrop.records.manifest import guarded
+from roicrop.runtime.faults import Note, WarningKind
 from roicrop.volumes.volume import Header
 
 _SAME_MM = 1e-4
@@ -24,6 +25,17 @@ _SAME_MM = 1e-4
 _SAME_EDGE = 1e-4
 # What differs between a box's numbers in two spaces.
 _NUMBERS = ("shape", "space", "center", "size", "slice", "axes")
+
+_IN_LPS = Note(
+    "voxel corners cannot hold it, as it is not along the volume's axes or slices; "
+    "it was written in lps",
+    WarningKind.CONVERTED,
+)
+_IN_VOXELS = Note(
+    "mm cannot hold it, as the volume is sheared or not oriented, or its slice is not "
+    "axial; it was written in voxels",
+    WarningKind.CONVERTED,
+)
 
 
 class Restated:
@@ -39,7 +51,7 @@ class Restated:
 
     def add(
         self, group: Group, rows: BoxTable, boxes: Placed, header: Header, space: Space
-    ) -> dict[str, Bools]:
+    ) -> RowNotes:
         """Restate those of a volume's `rows` that have no fault, and return warnings about them."""
         order = _written_order(self._plan.options.patch, header)
         new, held = _restate(rows, boxes, header, self._plan.options.patch, space)
@@ -53,12 +65,10 @@ class Restated:
         ambiguous = slices is not None and not (np.diff(slices) == 1).all()
         ambiguous = ambiguous or order is SliceOrder.NUMBER
         counted = ((new.space == Space.VOXEL) | new.flat) & ambiguous
+        how_to_read = f"its slices count by {order}, so read the file with --slice-order {order}"
         return {
-            "voxel corners cannot hold it, as it is not along the volume's axes or slices; "
-            "it was written in lps": ~held & (space is Space.VOXEL),
-            "mm cannot hold it, as the volume is sheared or not oriented, or its slice is not "
-            "axial; it was written in voxels": ~held & (space is not Space.VOXEL),
-            f"its slices count by {order}, so read the file with --slice-order {order}": counted,
+            _IN_LPS if space is Space.VOXEL else _IN_VOXELS: ~held,
+            Note(how_to_read, WarningKind.CONVERTED): counted,
         }
 
     def _reference(self, group: Group) -> str:

@@ -15,7 +15,6 @@ from roicrop.commands.convert.patch_boxes import patch_boxes, writes_patches
 from roicrop.diagnosis.fitting import hints_for
 from roicrop.errors import OptionError
 from roicrop.files.walk import ID
-from roicrop.geometry.arrays import Bools
 from roicrop.names import safe_name
 from roicrop.options.declaration import ON_BOXES, Panel
 from roicrop.options.parsers import choice
@@ -24,11 +23,11 @@ from roicrop.outcomes import Outcome
 from roicrop.planning.matching import Group
 from roicrop.planning.more_boxes import FROM
 from roicrop.planning.opening import open_plan
-from roicrop.planning.placement import Placed, place
+from roicrop.planning.placement import Placed, RowNotes, notes_of_rows, place
 from roicrop.planning.plan import Plan
 from roicrop.records.disk import output_path, write_whole
 from roicrop.records.run_record import inputs_of
-from roicrop.runtime.faults import FaultKind
+from roicrop.runtime.faults import FaultKind, Note, WarningKind
 from roicrop.runtime.schedule import Unreadable, each
 from roicrop.store.user_files import make_folder_for, refuse_to_replace, refuse_to_replace_inputs
 from roicrop.taking.arguments import Arguments
@@ -41,6 +40,11 @@ CONVERT_KEYWORDS = {
     *(name for name, option in OPTIONS.items() if option.panel in ON_BOXES),
     *(name for name, option in OPTIONS.items() if option.panel in (Panel.PATCH, Panel.VOLUMES)),
 }
+
+_OUTSIDE = Note("the box lies outside its volume", WarningKind.NOT_COVERED)
+_AS_CUBE = Note("Slicer has no spheres, so its ROI is the enclosing cube", WarningKind.CONVERTED)
+_AS_3D = Note("Slicer has no 2D boxes, so it will be read back in 3D", WarningKind.CONVERTED)
+_ENCLOSED = Note("the volume is sheared, so the ROI encloses the box", WarningKind.CONVERTED)
 
 
 @dataclass(frozen=True)
@@ -138,7 +142,7 @@ class _Conversion:
         # Such a box is written all the same, so that it can be corrected.
         outside = rows.lies_outside
         rows.fault[outside] = ""
-        notes = {"the box lies outside its volume": outside} | boxes.warnings
+        notes = {_OUTSIDE: outside} | boxes.warnings
         if writes_patches(plan.options):
             boxes = patch_boxes(rows, boxes, header.grid, plan.options)
         if self._space is None:
@@ -146,13 +150,11 @@ class _Conversion:
         else:
             notes |= self._restated.add(group, rows, boxes, header, self._space)
         ok = rows.fault == ""
-        self.tally.add_ok(group.rows[ok], {text: applies[ok] for text, applies in notes.items()})
+        self.tally.add_ok(group.rows[ok], notes_of_rows(notes, ok))
         for n in np.flatnonzero(~ok).tolist():
             self.tally.add(Outcome(int(group.rows[n]), "failed", rows.fault_of(n)))
 
-    def _add_markups(
-        self, group: Group, rows: BoxTable, boxes: Placed, header: Header
-    ) -> dict[str, Bools]:
+    def _add_markups(self, group: Group, rows: BoxTable, boxes: Placed, header: Header) -> RowNotes:
         rows.fail(
             np.full(len(rows), not header.oriented),
             f"{group.source.name} states no orientation, so Slicer cannot place a box in it. "
@@ -169,11 +171,7 @@ class _Conversion:
             markup = Markup(name, boxes.center_mm[n], size[n], axes[n])
             self._markups[group.source.name].append(markup)
         sheared = boxes.in_voxels & ~boxes.round & ~boxes.flat & header.grid.is_sheared
-        return {
-            "Slicer has no spheres, so its ROI is the enclosing cube": rows.shape == Shape.SPHERE,
-            "Slicer has no 2D boxes, so it will be read back in 3D": boxes.flat,
-            "the volume is sheared, so the ROI encloses the box": sheared,
-        }
+        return {_AS_CUBE: rows.shape == Shape.SPHERE, _AS_3D: boxes.flat, _ENCLOSED: sheared}
 
     def files(self, suffix: str, out: str) -> list[tuple[str, bytes]]:
         """Return each file's content, after the name of the volume that stands for {id}."""

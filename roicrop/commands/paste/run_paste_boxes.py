@@ -114,7 +114,7 @@ def _paste(table: BoxTable, patches: dict[str, PatchGrid], path: Path, iou: floa
     scores = scores_of(table) if iou is not None and len(table) else np.zeros(len(table))
     sound = table.fault == ""
     result = Pasted([str(path)], failed=int((~sound).sum()), failures=_failures(table))
-    result.warnings += map(Notice, table.warnings)
+    result.warnings += [Notice(note.message) for note in table.notes]
 
     table = _in_patient(table.take(sound), patches)
     if iou is not None:

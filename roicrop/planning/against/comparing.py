@@ -9,10 +9,10 @@ import numpy as np
 from roicrop.boxes.box_table import BoxTable, Shape, Space, Texts, blank_texts, texts
 from roicrop.boxes.read_boxes import read_boxes
 from roicrop.boxes.tabular.cells import Cells
-from roicrop.boxes.tabular.where import apply_where, where_warnings
+from roicrop.boxes.tabular.where import apply_where, where_notes
 from roicrop.errors import BoxFileError, OptionError, VolumeError
 from roicrop.frozen import frozen
-from roicrop.geometry.arrays import Bools, Ints
+from roicrop.geometry.arrays import Ints
 from roicrop.names import counted
 from roicrop.options.against_options import AGAINST, IOU, MATCH
 from roicrop.options.column_roles import plain_name
@@ -28,6 +28,7 @@ from roicrop.planning.placement import place
 from roicrop.regions.box_regions import BoxRegions
 from roicrop.regions.labels import LabelNames, left_out_warning, require_names
 from roicrop.regions.reader import RegionReader
+from roicrop.runtime.faults import Note, WarningKind
 from roicrop.runtime.schedule import Unreadable, each
 from roicrop.volumes.discovery.catalog import Catalog
 from roicrop.volumes.source import Source
@@ -40,19 +41,21 @@ _ROWS_AT_ONCE = 1 << 15
 
 def read_against(
     options: Options, catalog: Catalog, names: LabelNames | None
-) -> tuple[Against, list[str]]:
+) -> tuple[Against, list[Note]]:
     """Return the boxes, and warnings about them."""
     try:
-        table = _read(options, catalog, names)
+        table, notes = _read(options, catalog, names)
     except (BoxFileError, OptionError) as error:
         names_an_option = "--" in (error.hint or "") and "against=" not in (error.hint or "")
         hint = f"{error.hint} {_NAME_IT}" if names_an_option else error.hint
         raise type(error)(f"--against: {error.message}", hint) from error
-    against, warnings = _by_volume(table, catalog, options)
-    return against, [f"--against: {text}" for text in warnings]
+    against, of_matching = _by_volume(table, catalog, options)
+    return against, [note.after("--against: ") for note in notes + of_matching]
 
 
-def _read(options: Options, catalog: Catalog, names: LabelNames | None) -> BoxTable:
+def _read(
+    options: Options, catalog: Catalog, names: LabelNames | None
+) -> tuple[BoxTable, list[Note]]:
     assert options.against is not None
     reading = options.comparing.reading
     regions = BoxRegions(
@@ -62,25 +65,25 @@ def _read(options: Options, catalog: Catalog, names: LabelNames | None) -> BoxTa
         options.against, regions, catalog, jobs=options.jobs, skip_missing=options.skip_missing
     )
     require_volume_names(table, catalog)
-    apply_untested(table, None, catalog)
+    notes = [*table.notes, *apply_untested(table, None, catalog)]
     if reading.drawn_on:
         attach_drawn_on(table, reading.drawn_on, catalog, regions.insisting)
     require_names("--labels", reading.labels, regions.names)
     if regions.left_out:
-        table.warnings.append(left_out_warning(regions.left_out))
+        notes.append(Note(left_out_warning(regions.left_out), WarningKind.LEFT_OUT))
     boxes = usable_rows(table)
     if boxes.any() and (table.space[boxes] == Space.UNSTATED).all():
         raise BoxFileError(
             f"{options.against} does not say what space its numbers are in.",
             "Pass --space against=voxel, lps, ras or normalized, or add a space column.",
         )
-    return table
+    return table, notes
 
 
-def _by_volume(table: BoxTable, catalog: Catalog, options: Options) -> tuple[Against, list[str]]:
+def _by_volume(table: BoxTable, catalog: Catalog, options: Options) -> tuple[Against, list[Note]]:
     """Find the volumes of the boxes of `--against`. Also returns warnings about them."""
     matches = match(table, catalog, skip_missing=True)
-    table, warnings = matches.table, list(table.warnings)
+    table, notes = matches.table, []
     is_box = (table.shape != Shape.NONE) | (table.fault != "")
     found = {s: rows[is_box[rows]] for s, rows in rows_by_volume(matches, catalog).items()}
     found = {source: rows for source, rows in found.items() if len(rows)}
@@ -88,7 +91,7 @@ def _by_volume(table: BoxTable, catalog: Catalog, options: Options) -> tuple[Aga
     for rows in found.values():
         homeless[rows] = False
     if not is_box.any():
-        warnings.append(f"it has no box, so every {IOU} is 0")
+        notes.append(Note(f"it has no box, so every {IOU} is 0", WarningKind.NO_BOXES))
     elif homeless.any() and not (options.skip_missing and found):
         first = int(homeless.argmax())
         example = f"Row {table.row[first]}: {table.fault[first] or matches.skipped[first]}"
@@ -98,11 +101,16 @@ def _by_volume(table: BoxTable, catalog: Catalog, options: Options) -> tuple[Aga
                 "Correct its names or, if these volumes have no such box, pass --skip-missing.",
             )
         count = counted(int(homeless.sum()), "box")
-        warnings.append(f"{count} of {int(is_box.sum()):,} matched no volume. {example}")
+        notes.append(
+            Note(
+                f"{count} of {int(is_box.sum()):,} matched no volume. {example}",
+                WarningKind.LEFT_OUT,
+            )
+        )
     # A box's own id joins it to its file, even where it could not be a patch's name.
     ids = np.where(table.id == "", matches.ids, table.id)
     placing, unmatched = options.comparing.placing, Unmatched(matches, found)
-    return Against(table, ids, found, placing, unmatched, SameFrame(found), catalog), warnings
+    return Against(table, ids, found, placing, unmatched, SameFrame(found), catalog), notes
 
 
 def compare(
@@ -111,9 +119,10 @@ def compare(
     catalog: Catalog,
     against: Against,
     options: Options,
-) -> None:
-    """Add the two columns to `table`, and filter by them. `sources` are as for `match`.
+) -> list[Note]:
+    """Add the two columns to `table`, filter by them, and return warnings.
 
+    `sources` are as for `match`.
     A row that cannot be compared has neither, and passes the filters, so that its fault shows.
     """
     iou, matched = blank_texts(len(table)), blank_texts(len(table))
@@ -130,11 +139,13 @@ def compare(
         iou[rows_of[source]], matched[rows_of[source]] = own.iou, own.match
         outside += int(own.others.rows.lies_outside.sum())
 
+    notes = []
     if outside:
-        table.warnings.append(
+        text = (
             f"--against: {counted(outside, 'box')} would lie outside the volume. Check how it is "
             "read, as with --space against=ras"
         )
+        notes.append(Note(text, WarningKind.MAY_BE_MISREAD))
     if _has_bare_points(table, options.patch.box_size) or _has_bare_points(
         against.table, against.placing.box_size
     ):
@@ -142,13 +153,17 @@ def compare(
         cure = f"Test {MATCH}, or give points a size with --box-size MM or --box-size against=MM"
         if any(plain_name(parse_clause(t)[0]) == plain_name(IOU) for t in options.comparing.tests):
             raise OptionError(f"--where cannot test {IOU}: {cause}.", f"{cure}.")
-        table.warnings.append(f"{cause}. {cure}")
+        notes.append(Note(f"{cause}. {cure}", WarningKind.MAY_BE_MISREAD))
     table.add_column(IOU, iou)
     table.add_column(MATCH, matched)
     if tests := options.comparing.tests:
         is_box = (table.shape != Shape.NONE) | (table.fault != "")
         judged = table.kept & ~(is_box & (iou == ""))
-        table.kept[judged] = _passing(table, judged, tests)
+        columns = [iou[judged], matched[judged]]
+        cells = Cells(Path("BOXES"), "CSV", [IOU, MATCH], columns, table.row[judged])
+        table.kept[judged], misses = apply_where(cells, tests, {"id": 1})
+        notes += where_notes([misses] if judged.any() else [])
+    return notes
 
 
 @frozen(eq=False)
@@ -201,12 +216,3 @@ def _usable_by_volume(
 
 def _has_bare_points(table: BoxTable, box_size: tuple[float, ...] | None) -> bool:
     return not box_size and bool(((table.shape == Shape.POINT) & table.kept).any())
-
-
-def _passing(table: BoxTable, rows: Bools, tests: tuple[str, ...]) -> Bools:
-    columns = [table.carried[name][rows] for name in (IOU, MATCH)]
-    cells = Cells(Path("BOXES"), "CSV", [IOU, MATCH], columns, table.row[rows])
-    kept, misses = apply_where(cells, tests, {"id": 1})
-    if rows.any():
-        table.warnings += where_warnings([misses])
-    return kept
