@@ -36,6 +36,14 @@ _CELL = re.compile(r"""[^\s,;|()\[\]"']+""")
 _POSITION = {*FIRST, *CENTER, *POINT}
 
 
+class NotTextError(BoxFileError):
+    """A file is in no known format, and in none of the encodings that are guessed."""
+
+    @staticmethod
+    def hint_with(option: str) -> str:
+        return f"Save it as CSV in UTF-8, or as xlsx, or name its encoding with {option}."
+
+
 def too_large(path: Path) -> BoxFileError:
     return BoxFileError(
         f"{path} is over 2 GiB once unpacked, the limit for a box file.", "Split it."
@@ -74,10 +82,10 @@ def decode(path: Path, data: bytes, stated: str | None) -> tuple[str, str]:
             f"{path} is not {stated} text: {reason(error)}.", "Check --encoding."
         ) from error
     if encoding is None or "\0" in text:
-        raise BoxFileError(
+        raise NotTextError(
             f"{path} is no box file that roicrop reads: it starts with {data[:16]!r}, and is not "
             "text in UTF-8, UTF-16 or Windows-1252.",
-            "Save it as CSV in UTF-8, or as xlsx, or name its encoding with --encoding.",
+            NotTextError.hint_with("--encoding"),
         )
     name = re.sub("-(LE|BE|SIG)$", "", codecs.lookup(encoding).name.upper())
     # Joined files have byte-order marks in the middle, and DOS programs end a file with Ctrl-Z.

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from roicrop.boxes.box_file import BoxFile
-from roicrop.boxes.box_table import BoxTable, empty_table
+from roicrop.boxes.box_table import BoxTable, ReadingOption, empty_table
 from roicrop.boxes.tabular.cells import as_text, cells_from_records
 from roicrop.boxes.tabular.cells_to_boxes import boxes_from_cells
 from roicrop.errors import BoxFileError
@@ -106,7 +106,7 @@ def boxes_from_records(
     space: str | None = None,
     *,
     user_says_meaning: bool = False,
-    takes: tuple[str, ...] = (),
+    takes: tuple[ReadingOption, ...] = (),
 ) -> BoxTable:
     """With `user_says_meaning`, options such as `--one-based` apply as they do to a plain table.
 
@@ -135,14 +135,14 @@ def boxes_from_records(
     cells = cells_from_records(path, title, numbered())
     cells.faults = faults
     meaning = {
-        "--columns": options.columns,
-        "--layout": options.layout,
-        "--one-based": options.one_based,
-        "--inclusive-end": options.inclusive_end,
-        "--mirror": options.mirror,
-        "--drawn-on": options.drawn_on,
+        ReadingOption.COLUMNS: options.columns,
+        ReadingOption.LAYOUT: options.layout,
+        ReadingOption.ONE_BASED: options.one_based,
+        ReadingOption.INCLUSIVE_END: options.inclusive_end,
+        ReadingOption.MIRROR: options.mirror,
+        ReadingOption.DRAWN_ON: options.drawn_on,
     }
-    refused = frozenset(["--columns"] if user_says_meaning else meaning.keys() - takes)
+    refused = frozenset([ReadingOption.COLUMNS] if user_says_meaning else meaning.keys() - takes)
     if given := [option for option, value in meaning.items() if value and option in refused]:
         raise BoxFileError(
             f"{path} is {title}, which says what its numbers mean.", f"Leave {given[0]} out."

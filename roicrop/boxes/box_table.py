@@ -1,7 +1,7 @@
 """The boxes of a run, as columns, whatever format they came in."""
 
 from dataclasses import MISSING, dataclass, field, fields, replace
-from enum import IntEnum
+from enum import IntEnum, StrEnum
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -43,6 +43,17 @@ class Shape(IntEnum):
     WHOLE = 6  # the whole volume
 
 
+class ReadingOption(StrEnum):
+    """An option that says what a file's numbers mean. A format that says so itself refuses it."""
+
+    COLUMNS = "--columns"
+    LAYOUT = "--layout"
+    ONE_BASED = "--one-based"
+    INCLUSIVE_END = "--inclusive-end"
+    MIRROR = "--mirror"
+    DRAWN_ON = "--drawn-on"
+
+
 class Miss(NamedTuple):
     """What one `--where` met in a file of which no row was kept."""
 
@@ -62,8 +73,7 @@ class HowRead:
     columns: dict[str, str] = field(default_factory=dict)
     # The `--layout`s that the file's format offers, each with the roles of its six numbers.
     layouts: dict[str, tuple[str, ...]] = field(default_factory=dict)
-    # The options for reading that the file's format refuses, as they are typed.
-    refuses: frozenset[str] = frozenset()
+    refuses: frozenset[ReadingOption] = frozenset()  # by the file's format
     encodings: tuple[str, ...] = ()  # of the files that are not in UTF-8
     misses: dict[str, Miss] = field(default_factory=dict)  # of one file, by clause
     # The `--where` whose column the file lacks, each with the error if planning has none either.

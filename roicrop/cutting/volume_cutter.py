@@ -13,11 +13,12 @@ from roicrop.cutting.masks import MaskCutter
 from roicrop.geometry.arrays import Ints
 from roicrop.kernels.backend import Backend
 from roicrop.options.settings import Options
-from roicrop.outcomes import EMPTY_MASK, Outcome, Placement
+from roicrop.outcomes import Outcome, Placement
 from roicrop.planning.images import Image, Mask
 from roicrop.planning.patches import Patches
 from roicrop.planning.sampling import Sampling, plan_sampling
 from roicrop.planning.volume_plan import VolumePlan
+from roicrop.runtime.faults import FaultKind
 
 
 class VolumeCutter:
@@ -61,7 +62,7 @@ class VolumeCutter:
             masks = self._mask.cut(plan.rows[places], patches, threads)
             empty = self._mask.faults(plan.rows[places], patches, masks, skip_empty=skip_empty)
             for row, fault in empty.items():
-                outcomes[row].status = "skipped" if fault == EMPTY_MASK else "failed"
+                outcomes[row].status = "skipped" if fault.kind is FaultKind.EMPTY_MASK else "failed"
                 outcomes[row].fault = fault
             wanted = [outcome.status == "ok" for outcome in ok]
             ok, masks = list(compress(ok, wanted)), list(compress(masks, wanted))

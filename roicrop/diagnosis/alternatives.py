@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from roicrop.boxes.box_table import SPACES, BoxTable, Shape, Space
+from roicrop.boxes.box_table import SPACES, BoxTable, ReadingOption, Shape, Space
 from roicrop.boxes.tabular.cells_to_boxes import count_from_zero, mark_mirrored
 from roicrop.boxes.tabular.roles import says_mm
 from roicrop.geometry.arrays import Floats
@@ -127,7 +127,7 @@ def alternatives_to(rows: BoxTable, given: Alternative) -> list[Alternative]:
 
 def with_each_mirror(rows: BoxTable, one: Alternative) -> list[Alternative]:
     """Return `one`, and then the same with other axes counted from their far end."""
-    if "--mirror" in rows.how_read.refuses or not one.has_space(
+    if ReadingOption.MIRROR in rows.how_read.refuses or not one.has_space(
         rows, Space.VOXEL, Space.NORMALIZED
     ):
         return [one]
@@ -158,7 +158,7 @@ def with_each_slice_order(rows: BoxTable, one: Alternative) -> list[Alternative]
 
 def with_each_count(rows: BoxTable, one: Alternative) -> list[Alternative]:
     """Return `one`, and then the readings that move its boxes' ends by a voxel."""
-    if "--one-based" in rows.how_read.refuses or not one.has_space(rows, Space.VOXEL):
+    if ReadingOption.ONE_BASED in rows.how_read.refuses or not one.has_space(rows, Space.VOXEL):
         return [one]
     readings = [one, _switched(one, "one_based", "counted from 1", "counted from 0")]
     if "x2" in one.roles if one.roles else (rows.shape == Shape.CORNERS).any():

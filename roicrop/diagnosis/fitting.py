@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from roicrop.boxes.box_table import BoxTable, Shape, Space
+from roicrop.boxes.box_table import BoxTable, ReadingOption, Shape, Space
 from roicrop.diagnosis.alternatives import (
     Alternative,
     alternatives_to,
@@ -165,7 +165,7 @@ def diagnose_overhang(plan: Plan, group: Group, header: Header) -> Diagnosis | N
 def _shrunk_to_fit(plan: Plan, headers: Headers, sample: dict[Group, Ints]) -> Iterator[Suggestion]:
     """Yield the factors that bring voxel boxes into their volumes, if they lack nothing else."""
     table = plan.table.take(np.concatenate(list(sample.values())))
-    if plan.options.reading.drawn_on or "--drawn-on" in table.how_read.refuses:
+    if plan.options.reading.drawn_on or ReadingOption.DRAWN_ON in table.how_read.refuses:
         return
     shapes = [np.tile(headers[g].grid.shape, (len(rows), 1)) for g, rows in sample.items()]
     half = np.where((table.shape == Shape.SPHERE)[:, None], 0, table.size / 2)

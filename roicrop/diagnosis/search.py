@@ -11,7 +11,7 @@ from functools import cached_property
 
 import numpy as np
 
-from roicrop.boxes.box_table import Space
+from roicrop.boxes.box_table import ReadingOption, Space
 from roicrop.diagnosis import scaling
 from roicrop.diagnosis.alternatives import (
     Alternative,
@@ -151,7 +151,7 @@ class Search:
     def on_copies(self, rival: Hypothesis) -> list[Hypothesis]:
         """Return the best readings with a scale or an offset, unless `rival` leaves no need."""
         rows, matched = self.trial.rows, rival.matched
-        if self._plan.options.reading.drawn_on or "--drawn-on" in rows.how_read.refuses:
+        if self._plan.options.reading.drawn_on or ReadingOption.DRAWN_ON in rows.how_read.refuses:
             return []
         if len(self.trial.box_of) > _TOO_MANY_FOR_FACTORS * len(self.trial):
             return []

@@ -16,7 +16,7 @@ from roicrop.geometry.arrays import Floats, Ints
 from roicrop.kernels.batch import Cutout, Slab
 from roicrop.options.image_options import MAIN, MASK, ImageOptions
 from roicrop.options.value_parsers import DICOM
-from roicrop.planning.matching import Group
+from roicrop.planning.matching import Group, mask_error
 from roicrop.planning.placement import RowNotes
 from roicrop.planning.plan import Plan
 from roicrop.planning.sampling import merged_spans, widened_areas
@@ -147,7 +147,8 @@ def _open_other(
     fault = fault or overlap_fault([image.volume.header.grid], main.grid, insisting)
     # An empty mask is right wherever it lies.
     if fault and not (isinstance(image, Mask) and _is_empty(image)):
-        raise VolumeError(f"{'--mask' if is_mask else f'--with {options.name}:'} {source} {fault}")
+        cause = f"{source} {fault}"
+        raise mask_error(cause) if is_mask else VolumeError(f"--with {options.name}: {cause}")
     return image
 
 

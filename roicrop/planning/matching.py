@@ -70,14 +70,27 @@ class Matches:
         )
 
 
-class MissingPartnerError(VolumeError):
+class PartnerError(VolumeError):
+    """A volume's mask or other image is at fault. `cause` is the message without its option."""
+
+    def __init__(self, message: str, hint: str | None = None, *, cause: str = "") -> None:
+        super().__init__(message, hint)
+        self.cause = cause or message
+
+
+class MissingPartnerError(PartnerError):
     """A volume has no mask, or no other image. Unlike a missing volume, this is never skipped."""
 
 
-def partner_error(option: str, error: VolumeError) -> VolumeError:
+def partner_error(option: str, error: VolumeError) -> PartnerError:
     """Return the error for a file that `option` was to pair with a volume."""
-    kind = MissingPartnerError if isinstance(error, MissingVolumeError) else VolumeError
-    return kind(f"{option}: {error.message}", error.hint)
+    kind = MissingPartnerError if isinstance(error, MissingVolumeError) else PartnerError
+    return kind(f"{option}: {error.message}", error.hint, cause=error.message)
+
+
+def mask_error(cause: str, hint: str | None = None) -> PartnerError:
+    """`cause` starts with the mask's path."""
+    return PartnerError(f"--mask {cause}", hint, cause=cause)
 
 
 def verdict_on(error: VolumeError, *, skip_missing: bool) -> tuple[str, Fault]:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from roicrop.errors import VolumeError
 from roicrop.options.image_options import MASK
+from roicrop.planning.matching import mask_error
 from roicrop.planning.plan import Plan
 from roicrop.regions.combining import shared_grid
 from roicrop.regions.contour_voxels import UnfillableError
@@ -29,6 +30,7 @@ from roicrop.regions.scan import Scan
 from roicrop.regions.sources.label_map import one_hot_regions
 from roicrop.regions.sources.slicer_segments import is_fractional, segments_of
 from roicrop.regions.traced import is_solid
+from roicrop.runtime.faults import FaultKind
 from roicrop.volumes.formats.file_source import FileSource
 from roicrop.volumes.lining_up import header_fault, laid_on, overlap_fault
 from roicrop.volumes.source import Source
@@ -48,8 +50,8 @@ def open_mask(plan: Plan, source: Source, scan: Scan, channel: int | None) -> Vo
     has_layers = has_segments and volume.header.channels > 1
     has_fractions = has_segments and is_fractional(source.paths[0])
     if has_fractions and channel is not None:
-        raise VolumeError(
-            f"--mask {source} is a fractional labelmap, whose layers are no label maps.",
+        raise mask_error(
+            f"{source} is a fractional labelmap, whose layers are no label maps.",
             "Choose its segments with --mask-labels, in place of --channel.",
         )
     if (has_layers or has_fractions) and channel is None:
@@ -60,8 +62,8 @@ def open_mask(plan: Plan, source: Source, scan: Scan, channel: int | None) -> Vo
         if (regions := one_hot_regions(source, volume)) is not None:
             return _open_one_hot(plan, source, volume, [region.number for region in regions])
         if plan.options.mask_channels:
-            raise VolumeError(
-                f"--mask {source} has channels already, and not all hold only 0 and 1.",
+            raise mask_error(
+                f"{source} has channels already, and not all hold only 0 and 1.",
                 "Leave --mask-channels out.",
             )
     if has_layers or plan.label_names or plan.options.mask_labels or is_regrouped:
@@ -163,10 +165,10 @@ def _open_folder(plan: Plan, folder: MaskFolder, scan: Scan) -> Volume:
     # An empty mask is right wherever it lies.
     for path, header in headers.items():
         if (fault := header_fault(header, scan.header, scan.insisting)) and load({path: (1,)}):
-            raise VolumeError(f"--mask {path} {fault}")
+            raise mask_error(f"{path} {fault}")
     grids = [header.grid for header in headers.values()]
     if (fault := overlap_fault(grids, scan.header.grid, scan.insisting)) and load(numbers):
-        raise VolumeError(f"--mask {folder} {fault}")
+        raise mask_error(f"{folder} {fault}")
     warnings = dict.fromkeys(text for header in headers.values() for text in header.warnings)
     like = replace(scan.header, grid=shared_grid(grids, scan.header.grid))
     return _painted(plan, like, labels, partial(load, numbers), *warnings)
@@ -192,23 +194,23 @@ def _load_binary_masks(
 def _open_structures(plan: Plan, source: StructureSource, scan: Scan) -> Volume:
     found, grid = plan.inputs.regions.reader.read_mask(source.path), scan.header.grid
     drawn = [region for region in found.regions if not region.is_empty]
-    mismatches = {region: scan.mismatch(found, region) for region in drawn}
-    placed = [region for region in drawn if not mismatches[region]]
+    mismatches = {region: why for region in drawn if (why := scan.mismatch(found, region))}
+    elsewhere = {region for region, why in mismatches.items() if why.kind is FaultKind.OTHER_FRAME}
+    placed = [region for region in drawn if region not in mismatches]
     if placed:
-        fault = scan.no_overlap(placed)
-    else:
-        fault = max(mismatches.values(), default=scan.mismatch(found))
-    if fault:
-        raise VolumeError(f"--mask {source}: {fault}")
+        if fault := scan.no_overlap(placed):
+            raise mask_error(f"{source}: {fault}")
+    elif why := (mismatches[next(iter(elsewhere or drawn))] if drawn else scan.mismatch(found)):
+        raise mask_error(f"{source}: {why.message}")
 
     labels = plan.mask_numbering.labels_of(source, [region.number for region in found.regions])
     numbers = {one.own: one.numbers for one in labels.listed}
     chosen = [region for region in drawn if numbers[region.number]]
     for region in chosen:
-        elsewhere = mismatches[region] == scan.other_frame
-        if not elsewhere and (fault := region.fault or mismatches[region]):
-            raise VolumeError(
-                f"--mask {source}, {region.title}: {fault}",
+        why = mismatches.get(region)
+        if region not in elsewhere and (fault := region.fault or (why.message if why else "")):
+            raise mask_error(
+                f"{source}, {region.title}: {fault}",
                 "To leave it out, pass --mask-labels '!NAME'.",
             )
     solid = {region.number for region in drawn if is_solid(region, grid)}
@@ -252,6 +254,6 @@ def _load_structures(
             for number in numbers[region.number]
         ]
     except UnfillableError as error:
-        raise VolumeError(
-            f"--mask {source}: {error.message}", "Leave it out with --mask-labels '!NAME'."
+        raise mask_error(
+            f"{source}: {error.message}", "Leave it out with --mask-labels '!NAME'."
         ) from error

@@ -12,7 +12,7 @@ from roicrop.options.image_options import MAIN, MASK, ImageOptions
 from roicrop.options.settings import Taken
 from roicrop.planning.draws import Keys, Purpose, nth_voxels, uniform
 from roicrop.planning.images import Mask, open_images
-from roicrop.planning.matching import Group
+from roicrop.planning.matching import Group, PartnerError
 from roicrop.planning.plan import Plan
 from roicrop.regions.mask_finder import MaskFinder
 from roicrop.volumes.discovery.catalog import Catalog
@@ -89,6 +89,6 @@ def labels_of(masked: Plan, group: Group) -> Within:
         grid = mask.volume.header.grid
         slab = mask.read_whole(verify=masked.options.verify)
     except VolumeError as error:
-        message = error.message.removeprefix("--mask: ").removeprefix("--mask ")
-        raise VolumeError(f"--within: {message}", error.hint) from error
+        cause = error.cause if isinstance(error, PartnerError) else error.message
+        raise VolumeError(f"--within: {cause}", error.hint) from error
     return Within(grid, np.asarray(slab.voxels_czyx.any(axis=0)))

@@ -141,9 +141,12 @@ class BoxRegions:
     def _fault(self, found: RegionSet, region: Region, scan: Scan, *, in_group: bool) -> str:
         options = self.options
         fills = self.needs_voxels or options.union or options.largest or options.components
-        fault = region.fault or scan.mismatch(found, region)
-        if fault or not ((fills or in_group) and region.contours_mm):
-            return fault
+        if region.fault:
+            return region.fault
+        if mismatch := scan.mismatch(found, region):
+            return mismatch.message
+        if not ((fills or in_group) and region.contours_mm):
+            return ""
         from roicrop.regions.contour_voxels import UnfillableError, require_fillable
 
         try:

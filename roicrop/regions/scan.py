@@ -13,6 +13,7 @@ from roicrop.geometry.grid import Grid
 from roicrop.options.against_options import BOXES
 from roicrop.options.inputs import Insisted, Insisting
 from roicrop.regions.region import DrawnOn, Region, RegionSet, Voxels
+from roicrop.runtime.faults import Fault, FaultKind
 from roicrop.volumes.lining_up import header_fault, laid_on
 from roicrop.volumes.volume import Header
 
@@ -56,35 +57,31 @@ class Scan(NamedTuple):
         drawn_on_it = self._is_referred_to(found.drawn_on)
         return voxels_of(region, found, self.header.grid, drawn_on_volume=drawn_on_it)
 
-    def mismatch(self, found: RegionSet, region: Region | None = None) -> str:
-        """Return why the region, or else any of the set, cannot be placed in the scan, or ""."""
+    def mismatch(self, found: RegionSet, region: Region | None = None) -> Fault | None:
+        """Return why the region, or else any of the set, cannot be placed in the scan."""
         if found.header:
             fault = header_fault(found.header, self.header, self.insisting)
-            return fault and f"The mask {fault}"
+            return Fault(f"The mask {fault}") if fault else None
         if not self.header.oriented:
-            return "Its volume states no orientation, so mm cannot be placed in it."
+            return Fault("Its volume states no orientation, so mm cannot be placed in it.")
         if self.insisting.on is Insisted.VOXELS:
-            return f"Only a label map takes {self.insisting.option(Insisted.VOXELS)}."
+            return Fault(f"Only a label map takes {self.insisting.option(Insisted.VOXELS)}.")
         if self.insisting.on:
-            return ""
+            return None
         drawn_on = found.drawn_on
         if region and region.frame_of_reference and not region.is_empty:
             drawn_on = drawn_on._replace(frames_of_reference=(region.frame_of_reference,))
         if is_of_other_patient(self.series, drawn_on) and not self._is_referred_to(drawn_on):
-            return f"{_OTHER_PATIENT} {self.how_to_insist}"
+            return Fault(f"{_OTHER_PATIENT} {self.how_to_insist}")
         in_other_frame = is_in_other_frame(self.header.frame_of_reference, drawn_on)
         if in_other_frame and not self._has_made_up_frame(found):
-            return self.other_frame
-        return self._swapped_spacing(found, region) if region else ""
+            return Fault(f"{_OTHER_FRAME} {self.how_to_insist}", FaultKind.OTHER_FRAME)
+        swapped = region and self._swapped_spacing(found, region)
+        return Fault(swapped) if swapped else None
 
     @property
     def how_to_insist(self) -> str:
         return f"If it does line up, pass {self.insisting.option(Insisted.IDENTITY)}."
-
-    @property
-    def other_frame(self) -> str:
-        """What `mismatch` returns for a region in another frame of reference."""
-        return f"{_OTHER_FRAME} {self.how_to_insist}"
 
     def no_overlap(self, regions: Iterable[Region]) -> str:
         """Return a fault if some of the regions stand for voxels, and none meets the scan."""

@@ -43,6 +43,9 @@ class FaultKind(IntEnum):
     # In cutting. `--skip-empty` skips such a row.
     EMPTY_MASK = auto()
 
+    # In putting a SEG's or an RTSTRUCT's regions on their scan
+    OTHER_FRAME = auto()
+
 
 class Fault(NamedTuple):
     """Why a row fails or is skipped."""

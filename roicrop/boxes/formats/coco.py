@@ -12,7 +12,7 @@ from roicrop.boxes.box_records import (
     expect,
     fields_to_carry,
 )
-from roicrop.boxes.box_table import BoxTable
+from roicrop.boxes.box_table import BoxTable, ReadingOption
 from roicrop.boxes.tabular.cells import as_text
 from roicrop.options.parsers import NUMBER
 
@@ -27,7 +27,9 @@ def _read(file: BoxFile) -> BoxTable:
     expect(file.path, _is_coco(file), "COCO", "the lists images and annotations")
     records = _records(file.path, file.document)
     # COCO describes a picture, and not how that was taken from a volume.
-    return boxes_from_records(file, "COCO", records, "voxel", takes=("--mirror", "--drawn-on"))
+    return boxes_from_records(
+        file, "COCO", records, "voxel", takes=(ReadingOption.MIRROR, ReadingOption.DRAWN_ON)
+    )
 
 
 def _by_id(path: Path, items: Any) -> dict[str, dict[str, Any]]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from roicrop.boxes.box_file import BoxFile, BoxFormat
 from roicrop.boxes.box_records import BoxRecord, StatedGrid, boxes_from_records, expect
-from roicrop.boxes.box_table import BoxTable
+from roicrop.boxes.box_table import BoxTable, ReadingOption
 from roicrop.boxes.pickles import Array
 from roicrop.errors import BoxFileError
 from roicrop.runtime.faults import Note, WarningKind
@@ -35,7 +35,9 @@ def _read(file: BoxFile) -> BoxTable:
     shape_kji, spacing, origin, direction = (tuple(values or ()) for values in stated.values())
     grid = StatedGrid(shape_kji[::-1], spacing, origin, direction)
     records = _records(path, document, grid)
-    table = boxes_from_records(file, "nnDetection", records, "voxel", takes=("--drawn-on",))
+    table = boxes_from_records(
+        file, "nnDetection", records, "voxel", takes=(ReadingOption.DRAWN_ON,)
+    )
     for key, count in _GRID_KEYS.items():
         if stated[key] is None and document.get(key) is not None:
             text = (

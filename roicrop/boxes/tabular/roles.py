@@ -44,6 +44,14 @@ class ColumnsError(BoxFileError):
     """A column is missing or ambiguous, and an option such as `--columns` could name it."""
 
 
+class NamedColumnError(ColumnsError):
+    """An option names a column, and the table has none or several. `found` says which."""
+
+    def __init__(self, message: str, hint: str | None = None, *, found: str = "") -> None:
+        super().__init__(message, hint)
+        self.found = found
+
+
 def find_column(cells: Cells, wanted: str, option: str) -> int:
     """Return the column with this name, or else at this position, counted from 1."""
     found = [n for n, name in enumerate(cells.names) if name.strip() == wanted] or [
@@ -53,9 +61,9 @@ def find_column(cells: Cells, wanted: str, option: str) -> int:
         return found[0]
     if not found and wanted.isdecimal() and 1 <= int(wanted[:9]) <= len(cells.names):
         return int(wanted) - 1
-    raise ColumnsError(
-        f"{cells.path} has {len(found) or 'no'} columns named {wanted!r}, which {option} asks for.",
-        f"Its columns are: {listing(cells.names)}.",
+    has = f"{cells.path} has {len(found) or 'no'} columns named {wanted!r}"
+    raise NamedColumnError(
+        f"{has}, which {option} asks for.", f"Its columns are: {listing(cells.names)}.", found=has
     )
 
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from roicrop.boxes.box_file import BoxFile, read_box_file
 from roicrop.boxes.box_table import TEXT, BoxTable, Shape, Space, concatenate, empty_table, texts
 from roicrop.boxes.tabular.python_tables import cells_of
-from roicrop.boxes.tabular.roles import ColumnsError
+from roicrop.boxes.tabular.roles import ColumnsError, NamedColumnError
 from roicrop.errors import BoxFileError, OptionError
 from roicrop.files.run import begin
 from roicrop.geometry.axes import RAS_TO_LPS
@@ -20,6 +20,7 @@ from roicrop.options.inputs import InMemory
 from roicrop.runtime.workers import Workers
 
 PATCH_ID = "patch_id"
+_WHAT_TO_GIVE = f"Give a table with the columns {PATCH_ID}, x1, y1, z1, x2, y2 and z2."
 # What torchvision's and MONAI's detectors call a box's columns.
 _PLURALS = {"scores": "score", "labels": "label", "labels_scores": "score"}
 
@@ -40,11 +41,10 @@ def read_found(found: Path | InMemory) -> BoxTable:
     with Workers(1) as workers:
         try:
             table = read_box_file(BoxFile(path, options, workers, lambda _: None, cells=cells))
+        except NamedColumnError as error:
+            raise BoxFileError(f"{error.found}, which paste asks for.", _WHAT_TO_GIVE) from error
         except ColumnsError as error:
-            raise BoxFileError(
-                error.message.replace("--columns asks", "paste asks"),
-                f"Give a table with the columns {PATCH_ID}, x1, y1, z1, x2, y2 and z2.",
-            ) from error
+            raise BoxFileError(error.message, _WHAT_TO_GIVE) from error
     assert table is not None
     return table
 

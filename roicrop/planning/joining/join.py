@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from roicrop import files
-from roicrop.boxes.box_file import BoxFile, load
+from roicrop.boxes.box_file import BoxFile, NotTextError, load
 from roicrop.boxes.box_table import BoxTable, Texts, blank_texts, texts
 from roicrop.boxes.formats import BoxContainer
 from roicrop.boxes.formats.plain_table import read_cells
@@ -159,11 +159,13 @@ def join_table(
         keys = keys_of(cells, table, rows.ids, options)
         id_column = _id_column(cells, keys, options)
     except BoxFileError as error:
-        hint = error.hint and error.hint.replace("with --encoding", "with --encoding join=NAME")
+        hint = error.hint
+        if isinstance(error, NotTextError):
+            hint = error.hint_with("--encoding join=NAME")
         raise BoxFileError(f"--join: {error.message}", hint) from error
     partners = Partners(cells, keys.volume_column, keys.others, catalog)
     found, owner, of_volumes = _partners_of_rows(table, rows, keys, partners)
-    _require_some(cells, keys, found, rows)
+    _require_some(cells, keys, partners, found, rows)
 
     numbers = _numbers(found)[owner]
 
@@ -219,16 +221,19 @@ def _partners_of_rows(
     return found, owner, of_volumes
 
 
-def _require_some(cells: Cells, keys: Keys, found: list[Partner], rows: Identities) -> None:
-    faults = [one for one in found if isinstance(one, Fault) and one.kind is FaultKind.NO_PARTNER]
-    if len(faults) < len(found) or not any(isinstance(one, Source) for one in rows.volumes):
+def _require_some(
+    cells: Cells, keys: Keys, partners: Partners, found: list[Partner], rows: Identities
+) -> None:
+    has_none = all(isinstance(one, Fault) and one.kind is FaultKind.NO_PARTNER for one in found)
+    if not (has_none and any(isinstance(one, Source) for one in rows.volumes)):
         return
+    first = partners.describe(rows.names[rows.owner[0]], [key.own[0] for key in keys.others])
     holds = "; ".join(
         f"{cells.names[n].strip()} holds {listing(cells.columns[n][:3].tolist())}"
         for n in _key_columns(keys)
     )
     raise BoxFileError(
-        f"{faults[0].message.removesuffix('.')}, nor for any other. There, {holds}.",
+        f"--join: {cells.path} has no row for {first}, nor for any other. There, {holds}.",
         "Spell the two alike, pick the column with --columns join=volume=NAME, or join on others "
         "with --join-on.",
     )

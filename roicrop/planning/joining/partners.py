@@ -78,13 +78,17 @@ class Partners:
                 return self._references & {series.uid, series.study_uid, series.patient_id.strip()}
         return found
 
+    def describe(self, volume: str, own: Iterable[str]) -> str:
+        """Say what a row is joined by."""
+        parts = [f"the volume {volume!r}"] * self._by_volume
+        parts += [f"the {key.name} {cell!r}" for key, cell in zip(self._keys, own, strict=True)]
+        return " and ".join(parts)
+
     def find(self, volume: str, references: Collection[str], own: tuple[str, ...]) -> int | Fault:
         """Return the one partner of a row, which has `own` in the keys, or why there is none."""
         cells, wanted = self._cells, tuple(map(Key.plain, self._keys, own))
         rows = sorted(row for one in references for row in self._rows.get((one, *wanted), ()))
-        parts = [f"the volume {volume!r}"] * self._by_volume
-        parts += [f"the {key.name} {cell!r}" for key, cell in zip(self._keys, own, strict=True)]
-        what = " and ".join(parts)
+        what = self.describe(volume, own)
         if not rows or "" in wanted:
             return Fault(f"--join: {cells.path} has no row for {what}.", FaultKind.NO_PARTNER)
         for row in rows:
