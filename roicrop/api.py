@@ -24,7 +24,7 @@ from roicrop.options.inputs import BoxesLike, VolumesLike, path_or_data
 from roicrop.options.parsers import checked_path, switch
 from roicrop.options.settings import Keywords, Options
 from roicrop.outcomes import Outcome
-from roicrop.planning.for_manifest import manifest_rows
+from roicrop.planning.for_store import manifest_rows
 from roicrop.planning.opening import open_plan
 from roicrop.planning.volume_plan import VolumePlan
 from roicrop.records.disk import output_path
@@ -105,7 +105,7 @@ def _patches(options: Options) -> Iterator[Patch]:
         rows, tally = manifest_rows(plan), Tally(plan)
         boxes = None
         if options.all_boxes:
-            from roicrop.planning.patch_box_rows import PatchBoxRows
+            from roicrop.planning.given_boxes.all_boxes import PatchBoxRows
 
             boxes = PatchBoxRows(plan)
         named, groups = backend_named_by(options), plan.matches.groups

@@ -9,13 +9,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from roicrop import files
 from roicrop.boxes.box_table import BoxTable
 from roicrop.boxes.formats import FORMATS, BoxContainer, ListedFormat
 from roicrop.boxes.tabular.cells import Cells, looks_numeric
-from roicrop.boxes.tabular.json_records import JsonText, looks_like_json
 from roicrop.errors import BoxFileError, reason
 from roicrop.files.framing import GZIP_MAGIC
 from roicrop.files.text import guess_text
@@ -23,16 +22,21 @@ from roicrop.frozen import frozen
 from roicrop.options.box_options import BoxOptions
 from roicrop.options.column_roles import CENTER, FIRST, POINT, role_of
 from roicrop.regions.box_regions import BoxRegions
-from roicrop.regions.region import DrawnOn
-from roicrop.regions.scan import Scan
 from roicrop.regions.sources import find_source
 from roicrop.runtime.workers import Workers
+
+if TYPE_CHECKING:
+    from roicrop.boxes.tabular.json_records import JsonText
+    from roicrop.regions.region import DrawnOn
+    from roicrop.regions.scan import Scan
+
 
 MAX_BYTES = 2 << 30
 
 # What comes before the colon in `Age: 63` or `"age": 63`, or before an equals sign.
 _KEY = re.compile(r"""([^\W\d][\w -]{0,60})["']?\s{0,9}[:=]""")
 _CELL = re.compile(r"""[^\s,;|()\[\]"']+""")
+_JSON_START = re.compile(r'\s*(\{\s*["}]|\[\s*([\[{\]"]|[-\d.]+\s*[,\]]))')
 _POSITION = {*FIRST, *CENTER, *POINT}
 
 
@@ -115,14 +119,14 @@ class BoxFile:
     workers: Workers
     # Takes what the file says of its scan, and returns that. It is None if the volume is absent
     # or unreadable, which planning reports for each row.
-    own_volume: Callable[[DrawnOn], Scan | None]
+    own_volume: "Callable[[DrawnOn], Scan | None]"
     regions: BoxRegions | None = None  # the run's
     mask_name: str | None = None  # for a file in a folder of masks
     container: BoxContainer | None = None
     cells: Cells | None = None  # of a table in memory, or of a Parquet file
     text: str = ""  # of a text file that is not JSON
     encoding: str = "UTF-8"
-    json: JsonText | None = None
+    json: "JsonText | None" = None
     document: Any = None  # the value of a pickle, or of JSON that is one object
 
     def release(self) -> None:
@@ -214,7 +218,9 @@ def load(file: BoxFile) -> BoxContainer:
     text, file.encoding = decode(path, data, options.encoding)
     del data
     if looks_like_json(text) or (path.suffix.lower() in (".json", ".jsonl") and text.strip()):
-        file.json = JsonText(path, text)
+        from roicrop.boxes.tabular import json_records
+
+        file.json = json_records.JsonText(path, text)
         file.document = file.json.document
         return BoxContainer.JSON
     file.text = text
@@ -247,3 +253,7 @@ def _may_be_a_row(line: str) -> bool:
         return False
     side_by_side = any(all(numeric[n : n + 3]) for n in range(len(numeric) - 2))
     return side_by_side or count >= max(3, len(numeric) / 2) or count == len(numeric) == 2
+
+
+def looks_like_json(text: str) -> bool:
+    return bool(_JSON_START.match(text))

@@ -11,11 +11,18 @@ from numpy.typing import NDArray
 from roicrop.errors import BoxFileError
 from roicrop.files.urls import spelled
 from roicrop.geometry.arrays import Bools, Floats, Ints
+from roicrop.records.manifest import FOLD
 from roicrop.runtime.faults import Fault, FaultKind, Note
 
 # Short strings lie in the array itself, so a million rows take megabytes and not gigabytes.
 TEXT = np.dtypes.StringDType()
 Texts = np.ndarray[Any, Any]
+
+# The columns that planning adds to describe a row's patch. They are no part of its box.
+FROM, KIND, UNDRAWN = "roicrop_from", "roicrop_kind", "roicrop_undrawn"
+PATCH_COLUMNS = (FROM, KIND, UNDRAWN, FOLD)
+# In the column KIND, a copy that has left its box.
+ANYWHERE = "anywhere"
 
 
 class Space(IntEnum):
@@ -82,7 +89,7 @@ class HowRead:
 
 @dataclass(eq=False)
 class MadeColumns:
-    """What `planning/more_boxes.py` adds to each row, where an option asks for it.
+    """What `planning/more_rows` adds to each row, where an option asks for it.
 
     A copy or a tile keeps its box's numbers, and differs only in where its patch lies.
     """
@@ -202,6 +209,14 @@ class BoxTable:
         columns["made"] = self.made.take(rows)
         columns["how_read"] = replace(self.how_read)
         return BoxTable(**columns)
+
+
+def rows_anywhere(rows: BoxTable, share: float | None) -> Bools:
+    """Return which rows are copies that have left their box. `share` is `--anywhere`."""
+    if not share or KIND not in rows.carried:
+        return np.zeros(len(rows), bool)
+    anywhere: Bools = rows.carried[KIND] == ANYWHERE
+    return anywhere
 
 
 def blank_texts(count: int) -> Texts:

@@ -15,8 +15,6 @@ from roicrop.errors import BoxFileError, VolumeError
 from roicrop.files import same_file
 from roicrop.files.walk import expand, fixed_part, input_files, without_packed_twins
 from roicrop.frozen import frozen
-from roicrop.regions.region import DrawnOn
-from roicrop.regions.scan import Scan, is_in_other_frame, is_of_other_patient, shares_frame
 from roicrop.volumes.discovery.catalog import Catalog
 from roicrop.volumes.discovery.name_index import subject
 from roicrop.volumes.discovery.own_output import OwnOutput
@@ -25,6 +23,8 @@ from roicrop.volumes.formats.volume_formats import is_data_file, is_volume_file,
 from roicrop.volumes.source import MissingVolumeError, Source
 
 if TYPE_CHECKING:
+    from roicrop.regions.region import DrawnOn
+    from roicrop.regions.scan import Scan
     from roicrop.volumes.formats.dicom.records import Series
 
 _SUFFIX = re.compile(rf"({'|'.join(map(re.escape, SUFFIXES))})(\.gz)?$", re.IGNORECASE)
@@ -146,25 +146,28 @@ class Pairing:
         with self._catalog.searching:
             return self._names_a_volume(without_suffix(file.path.name))
 
-    def pair(self, file: FoundFile, drawn_on: DrawnOn) -> VolumeOfFile:
+    def pair(self, file: FoundFile, drawn_on: "DrawnOn | None") -> VolumeOfFile:
         """A SEG or an RTSTRUCT goes by its series, then by its frame of reference, then by name."""
         if self.is_only_presumed(file):
             return VolumeOfFile("", True)
         with self._catalog.searching:
             names = file.names or (without_suffix(file.path.name),)
-            for uid in filter(self._names_a_volume, drawn_on.scan_uids):
+            uids = drawn_on.scan_uids if drawn_on else ()
+            for uid in filter(self._names_a_volume, uids):
                 return VolumeOfFile(uid, True)
-            if in_frame := self._in_frame(drawn_on):
+            if drawn_on and (in_frame := self._in_frame(drawn_on)):
                 return self._one_of(in_frame, names)
             if not file.names and not self._catalog.has_several_places:
-                return self._only_volume(drawn_on)
+                return self._only_volume(drawn_on) if drawn_on and uids else VolumeOfFile("", True)
             for name in filter(self._names_a_volume, names):
                 if not self._names_itself(name, file):
                     return VolumeOfFile(name, True)
-            return VolumeOfFile((*drawn_on.scan_uids, subject(names[-1]))[0], False)
+            return VolumeOfFile((*uids, subject(names[-1]))[0], False)
 
-    def scan(self, reference: str) -> Scan | None:
+    def scan(self, reference: str) -> "Scan | None":
         """Return None if the volume is absent or unreadable, which planning reports."""
+        from roicrop.regions.scan import Scan
+
         with suppress(VolumeError):
             source = self.source(reference)
             return Scan(self._catalog.open(source).header, source.dicom_series())
@@ -174,31 +177,31 @@ class Pairing:
         with self._catalog.searching:
             return self._catalog.resolve(reference, paired=True)
 
-    def _only_volume(self, drawn_on: DrawnOn) -> VolumeOfFile:
+    def _only_volume(self, drawn_on: "DrawnOn") -> VolumeOfFile:
         """It is the file's, unless it is a series other than the one referred to.
 
         A series converted to another format has no UID, and so is accepted. So is one that is
         plainly not the file's, since the rows then fail with that as their cause.
         """
-        series = self._catalog.resolve("").dicom_series() if drawn_on.scan_uids else None
+        series = self._catalog.resolve("").dicom_series()
         if not (series and series.uid):
             return VolumeOfFile("", True)
         # With no other volume to mistake it for, a frame will do where a PatientID is blank.
         in_frame = series.frame_of_reference in drawn_on.frames_of_reference
-        if in_frame and not is_of_other_patient(series, drawn_on):
+        if in_frame and not drawn_on.names_other_patient(series):
             return VolumeOfFile(series.uid, True)
-        is_foreign = is_of_other_patient(series, drawn_on) or is_in_other_frame(
-            series.frame_of_reference, drawn_on
+        is_foreign = drawn_on.names_other_patient(series) or drawn_on.names_other_frame(
+            series.frame_of_reference
         )
         if is_foreign and not self._skip_missing:
             return VolumeOfFile("", True)
         return VolumeOfFile(drawn_on.scan_uids[0], False)
 
-    def _in_frame(self, drawn_on: DrawnOn) -> "list[tuple[Source, Series]]":
+    def _in_frame(self, drawn_on: "DrawnOn") -> "list[tuple[Source, Series]]":
         found = [
             pair for uid in drawn_on.frames_of_reference for pair in self._by_frame.get(uid, [])
         ]
-        return [pair for pair in found if shares_frame(pair[1], drawn_on)]
+        return [pair for pair in found if drawn_on.shares_frame(pair[1])]
 
     @cached_property
     def _by_frame(self) -> "dict[str, list[tuple[Source, Series]]]":

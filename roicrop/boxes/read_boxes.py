@@ -8,22 +8,23 @@ from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from roicrop.boxes.box_file import BoxFile, UnreadFormatError, read_box_file
+from roicrop.boxes.box_file import BoxFile, UnreadFormatError, is_note, read_box_file
 from roicrop.boxes.box_table import BoxTable, Shape, concatenate, texts
 from roicrop.boxes.find_files import NOT_BOXES_HINT, FoundFile, Pairing, find_box_files, no_box_file
-from roicrop.boxes.tabular.where import where_notes
 from roicrop.errors import BoxFileError, VolumeError, reason
 from roicrop.options.inputs import InMemory
-from roicrop.regions.box_regions import BoxRegions
-from roicrop.regions.reader import RegionReader, mask_name
-from roicrop.regions.region import DrawnOn
-from roicrop.regions.scan import Scan
+from roicrop.regions.box_regions import BoxRegions, RegionReader, mask_name
 from roicrop.runtime.faults import Note, WarningKind
 from roicrop.runtime.threads import WHOLE_VOLUME_THREADS, thread_pool
 from roicrop.volumes.discovery.catalog import Catalog
 from roicrop.volumes.formats.first_bytes import is_dicom_file
 from roicrop.volumes.formats.volume_formats import is_volume_file
+
+if TYPE_CHECKING:
+    from roicrop.regions.region import DrawnOn
+    from roicrop.regions.scan import Scan
 
 
 def read_boxes(
@@ -47,14 +48,17 @@ def read_boxes(
             pool.submit(pairing.scan, "")
         results = list(pool.map(read, found)) if len(found) > 1 else [read(found[0])]
         tables = [result for result in results if isinstance(result, BoxTable)]
-        if regions.options.union or regions.grouping.groups:
+        if regions.options.union or regions.groups:
             combine = partial(_united if regions.options.union else _grouped, regions, pairing)
             tables = list(pool.map(combine, _by_volume(tables, pairing)))
     strays = [result for result in results if isinstance(result, BoxFileError)]
     if not tables:
         raise strays[0] if strays else no_box_file(str(boxes))
     table = concatenate(tables)
-    table.notes += where_notes([own.how_read.misses for own in tables if len(own)])
+    if regions.options.where:
+        from roicrop.boxes.tabular.where import where_notes
+
+        table.notes += where_notes([own.how_read.misses for own in tables if len(own)])
     for error in strays:
         cause = "" if isinstance(error, UnreadFormatError) else ", as it names no volume"
         table.notes += (Note(f"passed over{cause}: {error.message}", WarningKind.LEFT_OUT),)
@@ -63,9 +67,10 @@ def read_boxes(
 
 def _read(regions: BoxRegions, pairing: Pairing, item: FoundFile) -> BoxTable | BoxFileError | None:
     """Return the file's boxes; or, for a stray file, why it has none."""
-    path, drawn_on = item.path, DrawnOn()
+    path = item.path
+    drawn_on: DrawnOn | None = None
 
-    def own_volume(stated: DrawnOn) -> Scan | None:
+    def own_volume(stated: "DrawnOn") -> "Scan | None":
         nonlocal drawn_on
         drawn_on = stated
         with suppress(VolumeError):
@@ -95,8 +100,6 @@ def _read(regions: BoxRegions, pairing: Pairing, item: FoundFile) -> BoxTable | 
             return UnreadFormatError(error.message)
         if not pairing.pair(item, drawn_on).exists:
             return error
-        from roicrop.boxes.box_file import is_note
-
         if pairing.is_named_after_a_volume(item) or not is_note(path, regions.options.encoding):
             raise
         return UnreadFormatError(f"{path} holds no coordinates, and seems to be a note.")
@@ -108,7 +111,7 @@ def _read(regions: BoxRegions, pairing: Pairing, item: FoundFile) -> BoxTable | 
         reference, exists, fault = pairing.pair(item, drawn_on)
         # A lone table whose name matches no volume is left unpaired: it most likely lacks its
         # volume column, and planning says so.
-        if exists or item.names or drawn_on.scan_uids:
+        if exists or item.names or (drawn_on and drawn_on.scan_uids):
             table.volume = texts([reference]).repeat(len(table))
             table.paired[:] = True
         if pairing.is_only_presumed(item) and file.mask_name in regions.not_binary:
@@ -157,13 +160,14 @@ def _grouped(regions: BoxRegions, pairing: Pairing, tables: list[BoxTable]) -> B
 def _read_together(regions: BoxRegions, pairing: Pairing, tables: list[BoxTable]) -> BoxTable:
     """Return the regions of one volume's files as if they were all in the first."""
     from roicrop.boxes.formats.region_boxes import region_table
+    from roicrop.regions.region_rows import RegionRows
 
     first = tables[0]
     files = [file for table in tables for file in regions.files[table.file[0]]]
     regions.files[first.file[0]] = files
     scan = pairing.scan(first.volume[0])
     file = BoxFile(files[0].path, regions.options, regions.reader.workers, lambda _: scan)
-    together = region_table(file, "regions", regions.rows_of_files(files, scan), scan)
+    together = region_table(file, "regions", RegionRows(regions).of_files(files, scan), scan)
     together.volume = first.volume[:1].repeat(len(together))
     together.paired[:] = first.paired[0]
     return together

@@ -24,8 +24,7 @@ from roicrop.kernels.device import named_backend
 from roicrop.names import counted
 from roicrop.options.declaration import PathText
 from roicrop.options.settings import Options
-from roicrop.planning.for_manifest import manifest_rows
-from roicrop.planning.mask_names import mask_names
+from roicrop.planning.for_store import manifest_rows, mask_names
 from roicrop.planning.opening import open_plan
 from roicrop.planning.plan import Plan
 from roicrop.records.disk import EDITED, LABELS, STATE, output_path
@@ -213,7 +212,7 @@ def _survey_cases(plan: Plan, tally: Tally) -> DataSet:
 def _open_journal(out: Path, plan: Plan, start: Start, lease: Lease) -> Journal:
     if not plan.options.all_boxes:
         return Journal(out, start, lease)
-    from roicrop.planning.patch_box_rows import PatchBoxRows
+    from roicrop.planning.given_boxes.all_boxes import PatchBoxRows
 
     boxes = PatchBoxRows(plan)
     return Journal(out, start | {"box_columns": boxes.columns}, lease, boxes.add_to)

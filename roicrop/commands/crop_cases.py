@@ -13,7 +13,7 @@ from roicrop.options.image_options import MASK, Normalize
 from roicrop.planning.checks import some_groups
 from roicrop.planning.images import Image, chosen_channels
 from roicrop.planning.matching import Group
-from roicrop.planning.patients import group_column, patients_of
+from roicrop.planning.more_rows.patients import group_column, patients_of
 from roicrop.planning.plan import Plan
 from roicrop.runtime.faults import Note, WarningKind
 from roicrop.store.writer import DataSet

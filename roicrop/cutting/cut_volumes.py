@@ -19,7 +19,6 @@ from roicrop.cutting.volume_cutter import VolumeCutter
 from roicrop.errors import VolumeError
 from roicrop.geometry.arrays import Ints
 from roicrop.kernels.backend import Backend, CpuBackend
-from roicrop.kernels.device import gpu_if_it_works
 from roicrop.kernels.gpu import libcuda
 from roicrop.outcomes import Outcome
 from roicrop.planning.matching import Group
@@ -51,6 +50,7 @@ def choose_backend(plan: Plan, groups: list[Group]) -> tuple[Backend, dict[Group
         return CpuBackend(), {}
     from roicrop.cutting.device_cost import estimate_cost
     from roicrop.kernels import costs
+    from roicrop.kernels.fallback import gpu_if_it_works
 
     cost, planned = estimate_cost(plan, groups)
     if costs.gpu_saves_time(cost, min(plan.options.jobs, usable_cores())):

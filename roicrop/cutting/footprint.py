@@ -3,11 +3,10 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from roicrop.cutting.statistics import fits_one_histogram
 from roicrop.geometry.arrays import Ints
 from roicrop.kernels.backend import Backend
 from roicrop.kernels.batch import STORED_TYPES
@@ -64,6 +63,11 @@ def measured_images(plan: VolumePlan) -> list[Image]:
 
 def every_slice(image: Image) -> range:
     return range(image.volume.header.grid.shape[2])
+
+
+def fits_one_histogram(stored_type: np.dtype[Any]) -> bool:
+    """Whether the type has so few values that one histogram answers every question."""
+    return stored_type.kind != "f" and stored_type.itemsize <= 2
 
 
 def takes_one_pass(image: Image) -> bool:

@@ -1,11 +1,10 @@
 """What happens to a patch's values after sampling: clip, normalize, and change type."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from roicrop.cutting.statistics import IncludedVoxels, JointPatchVoxels, PatchVoxels
 from roicrop.geometry.arrays import Bools
 from roicrop.kernels.values import Bounds, Moments, rescale, rounded
 from roicrop.options.image_options import ImageOptions, StatsOf
@@ -37,6 +36,19 @@ class Sampled(NamedTuple):
     of_volume: list[Scaling] | None
     # The voxels with a sample in the volume. None means all, and serves if it takes no statistics.
     reached: Bools | None
+
+
+class IncludedVoxels(Protocol):
+    """The voxels that count, of a patch or a volume. A channel that has none answers None."""
+
+    @property
+    def channels(self) -> int: ...
+
+    def percentiles(self, percents: list[float]) -> list[list[float] | None]: ...
+
+    def moments(self, bounds: list[Bounds | None]) -> list[Moments | None]:
+        """Take them after clipping each channel to its bounds."""
+        ...
 
 
 def scalings_of(options: ImageOptions, voxels: IncludedVoxels) -> list[Scaling]:
@@ -109,19 +121,28 @@ def finish_values(
     options, labelled = parts[0].options, None
     if options.stats_of is StatsOf.MASK and mask_czyx is not None:
         labelled = np.asarray(mask_czyx.any(axis=0))
+    if parts[0].of_volume:
+        scalings = [part.of_volume or [] for part in parts]
+    elif options.needs_statistics:
+        scalings = _by_own_statistics(parts, labelled)
+    else:
+        fixed = _by_options(options, _bounds(options.clip_ends, []))
+        scalings = [[fixed] * len(part.values_czyx) for part in parts]
+    return [_finished(*pair, labelled) for pair in zip(parts, scalings, strict=True)]
+
+
+def _by_own_statistics(parts: list[Sampled], labelled: Bools | None) -> list[list[Scaling]]:
+    from roicrop.cutting.statistics import JointPatchVoxels, PatchVoxels
+
+    options = parts[0].options
     voxels = [
         PatchVoxels(part.values_czyx, options.stats_of, _both(part.reached, labelled))
         for part in parts
     ]
-    joint = []
-    if options.joint_with and not parts[0].of_volume:
+    if options.joint_with:
         joint = scalings_of(options, JointPatchVoxels(voxels))
-    return [
-        _finished(
-            part, part.of_volume or joint * own.channels or scalings_of(options, own), labelled
-        )
-        for part, own in zip(parts, voxels, strict=True)
-    ]
+        return [joint * own.channels for own in voxels]
+    return [scalings_of(options, own) for own in voxels]
 
 
 def _both(one: Bools | None, other: Bools | None) -> Bools | None:

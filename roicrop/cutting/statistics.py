@@ -1,8 +1,8 @@
-"""The statistics that clipping and normalizing ask for, and how a patch gives them."""
+"""A patch's own statistics, for clipping and normalizing by them."""
 
 import math
 from collections.abc import Iterable
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,19 +13,6 @@ from roicrop.kernels.values import Bounds, Moments, moments
 from roicrop.options.image_options import StatsOf
 
 
-class IncludedVoxels(Protocol):
-    """The voxels that count, of a patch or a volume. A channel that has none answers None."""
-
-    @property
-    def channels(self) -> int: ...
-
-    def percentiles(self, percents: list[float]) -> list[list[float] | None]: ...
-
-    def moments(self, bounds: list[Bounds | None]) -> list[Moments | None]:
-        """Take them after clipping each channel to its bounds."""
-        ...
-
-
 def included_in_statistics(values: NDArray[Any], stats_of: StatsOf) -> Bools:
     """Return which values count, as far as they themselves tell."""
     counted: Bools = ~np.isnan(values)
@@ -34,11 +21,6 @@ def included_in_statistics(values: NDArray[Any], stats_of: StatsOf) -> Bools:
     elif stats_of is StatsOf.POSITIVE:
         counted &= values > 0
     return counted
-
-
-def fits_one_histogram(stored_type: np.dtype[Any]) -> bool:
-    """Whether the type has so few values that one histogram answers every question."""
-    return stored_type.kind != "f" and stored_type.itemsize <= 2
 
 
 def pooled(parts: Iterable[Moments | None]) -> Moments | None:

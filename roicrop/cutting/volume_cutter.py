@@ -1,7 +1,7 @@
 """From one volume's plan to its rows' outcomes: reading what they need, and cutting batches."""
 
 from itertools import compress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 from roicrop.cutting.cutter import Finished, LoadedImage, cut_scans
 from roicrop.cutting.footprint import measured_images
 from roicrop.cutting.intensities import Scalings
-from roicrop.cutting.masks import MaskCutter
 from roicrop.geometry.arrays import Ints
 from roicrop.kernels.backend import Backend
 from roicrop.options.settings import Options
@@ -19,6 +18,9 @@ from roicrop.planning.patches import Patches
 from roicrop.planning.sampling import Sampling, plan_sampling
 from roicrop.planning.volume_plan import VolumePlan
 from roicrop.runtime.faults import FaultKind
+
+if TYPE_CHECKING:
+    from roicrop.cutting.mask_cutter import MaskCutter
 
 
 class VolumeCutter:
@@ -39,7 +41,9 @@ class VolumeCutter:
         self._scans: list[LoadedImage] = []
         for image in plan.images if len(plan.rows) else []:
             if isinstance(image, Mask):
-                self._mask = MaskCutter(image, options, backend)
+                from roicrop.cutting import mask_cutter
+
+                self._mask = mask_cutter.MaskCutter(image, options, backend)
             else:
                 own = scalings.get(image.options.name) if scalings else None
                 self._scans.append(LoadedImage.read(image, backend, options.verify, own))

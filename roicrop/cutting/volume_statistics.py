@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from roicrop.cutting.statistics import fits_one_histogram, included_in_statistics, pooled
+from roicrop.cutting.footprint import fits_one_histogram
+from roicrop.cutting.statistics import included_in_statistics, pooled
 from roicrop.frozen import frozen
 from roicrop.geometry.arrays import Floats, Ints
 from roicrop.kernels.histogram import BINS, Histogram

@@ -19,7 +19,7 @@ from roicrop.cutting.footprint import (
     with_whole_images,
 )
 from roicrop.cutting.intensities import Scalings, scalings_of
-from roicrop.cutting.masks import MaskCutter
+from roicrop.cutting.mask_cutter import MaskCutter
 from roicrop.cutting.volume_statistics import VolumeVoxels, as_one_channel, voxels_of
 from roicrop.geometry.grid import transform
 from roicrop.kernels.backend import CpuBackend

@@ -6,7 +6,6 @@ import numpy as np
 
 from roicrop.errors import OptionError
 from roicrop.kernels.backend import Backend, CpuBackend
-from roicrop.kernels.gpu.failures import GpuError, NoGpuError
 
 _DEVICE = re.compile(r"auto|cpu|cuda(?::([0-9]{1,4}))?")
 
@@ -24,26 +23,16 @@ def named_backend(device: str, *, batch_size: int | None) -> Backend | None:
     on_cpu = CpuBackend()  # a wrong ROICROP_ISA is refused on any device
     if not device.startswith("cuda"):
         return on_cpu if device == "cpu" else None
+    from roicrop.kernels.gpu.failures import GpuError
+
     try:
-        return _tested_gpu(int(match[1] or 0), batch_size)
+        return tested_gpu(int(match[1] or 0), batch_size)
     except GpuError as error:
         hint = " ".join(filter(None, [error.hint, "To go without a GPU, pass --device cpu."]))
         raise OptionError(f"--device {device} cannot be used: {error.message}", hint) from error
 
 
-def gpu_if_it_works(*, batch_size: int | None) -> Backend:
-    """Return the first GPU, with the CPU to take over if it fails, now or later."""
-    from roicrop.kernels.fallback import FallbackBackend, cpu_instead
-
-    try:
-        return FallbackBackend(_tested_gpu(0, batch_size))
-    except NoGpuError:
-        return CpuBackend()
-    except GpuError as error:
-        return CpuBackend(warnings=[cpu_instead(error)])
-
-
-def _tested_gpu(ordinal: int, batch_size: int | None) -> Backend:
+def tested_gpu(ordinal: int, batch_size: int | None) -> Backend:
     from roicrop.kernels.gpu import driver
     from roicrop.kernels.gpu.cuda_backend import CudaBackend
 

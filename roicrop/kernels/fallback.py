@@ -6,7 +6,18 @@ from numpy.typing import NDArray
 from roicrop.frozen import frozen
 from roicrop.kernels.backend import Backend, CpuBackend, Sampler
 from roicrop.kernels.batch import Batch, Slab
-from roicrop.kernels.gpu.failures import GpuError
+from roicrop.kernels.device import tested_gpu
+from roicrop.kernels.gpu.failures import GpuError, NoGpuError
+
+
+def gpu_if_it_works(*, batch_size: int | None) -> Backend:
+    """Return the first GPU, with the CPU to take over if it fails, now or later."""
+    try:
+        return FallbackBackend(tested_gpu(0, batch_size))
+    except NoGpuError:
+        return CpuBackend()
+    except GpuError as error:
+        return CpuBackend(warnings=[cpu_instead(error)])
 
 
 def cpu_instead(error: GpuError) -> str:

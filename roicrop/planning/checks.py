@@ -20,11 +20,11 @@ from roicrop.options.output_formats import FORMAT_RULES, picture_misfit
 from roicrop.options.parsers import MAX_PATCH_VALUES
 from roicrop.options.patch_options import Center, Fit
 from roicrop.options.settings import Options
+from roicrop.planning import features
 from roicrop.planning.matching import Group
 from roicrop.planning.plan import Plan
 from roicrop.planning.volume_plan import VolumePlan, plan_volume
 from roicrop.regions.box_regions import BoxRegions
-from roicrop.regions.labels import left_out_warning, require_names
 from roicrop.runtime.faults import Note, WarningKind
 from roicrop.runtime.schedule import Unreadable, each
 from roicrop.volumes.discovery.catalog import Catalog
@@ -78,7 +78,8 @@ def check_options_fit(table: BoxTable, options: Options) -> None:
 
 def require_regions(table: BoxTable, options: Options, regions: BoxRegions) -> None:
     """Stop if the options name regions that the run lacks, or need regions and find boxes."""
-    require_names("--labels", options.reading.labels, regions.names)
+    if options.reading.labels:
+        features.require_names("--labels", options.reading.labels, regions.names)
     if options.mask_is_self:
         for file in set(table.file[usable_rows(table) & (table.shape != Shape.WHOLE)].tolist()):
             if file not in regions.files:
@@ -104,7 +105,7 @@ def region_notes(options: Options, regions: BoxRegions) -> Iterator[Note]:
             WarningKind.LABELS,
         )
     if regions.left_out:
-        yield Note(left_out_warning(regions.left_out), WarningKind.LEFT_OUT)
+        yield Note(features.left_out_warning(regions.left_out), WarningKind.LEFT_OUT)
     if options.label_names and not regions.files and (options.mask is None or options.mask_is_self):
         yield _no_effect("--label-names has no effect: the run has no regions and no mask")
     if regions.insisting.on and not (regions.files or options.reading.drawn_on):

@@ -202,7 +202,7 @@ def volumes_of_rows(
     for series, slabs in slabs_of.items():
         rows = np.flatnonzero(np.isin(owner, numbers_of[series]))
         try:
-            picked = features.slabs_of_rows(
+            picked = features.slice_group_of_rows(
                 table.take(rows), [catalog.open(slab).header for slab in slabs]
             )
             unpicked = VolumeError(

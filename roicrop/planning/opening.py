@@ -19,6 +19,7 @@ from roicrop.geometry.axes import code_of_axes
 from roicrop.options.against_options import BOXES
 from roicrop.options.image_options import MASK
 from roicrop.options.patch_options import Center
+from roicrop.options.sample_options import SampleOptions
 from roicrop.options.settings import Options
 from roicrop.planning import features
 from roicrop.planning.checks import (
@@ -33,20 +34,10 @@ from roicrop.planning.checks import (
     require_volume_names,
     usable_rows,
 )
-from roicrop.planning.inputs import Inputs
-from roicrop.planning.mask_names import (
-    add_undrawn,
-    label_notes,
-    require_distinct_numbers,
-    require_mask_names,
-)
 from roicrop.planning.matching import Matches, match, volumes_of_rows, whole_volumes
-from roicrop.planning.more_boxes import with_more_boxes
 from roicrop.planning.placement import place
-from roicrop.planning.plan import Plan
-from roicrop.regions.box_regions import BoxRegions
-from roicrop.regions.labels import read_label_names
-from roicrop.regions.reader import RegionReader
+from roicrop.planning.plan import Inputs, Plan
+from roicrop.regions.box_regions import BoxRegions, RegionReader
 from roicrop.runtime.faults import WarningKind, notes_from
 from roicrop.runtime.workers import Workers
 from roicrop.volumes.discovery.catalog import Catalog, VolumeReading
@@ -79,17 +70,19 @@ def open_plan(
         plan = _plan_boxes(options, inputs, for_patches)
         if options.suv:
             require_pet(plan)
-        plan = with_more_boxes(plan, draws_later=draws_later)
+        if draws_later or _asks_for_more_rows(options):
+            plan = features.with_more_rows(plan, draws_later=draws_later)
         if for_patches:
             require_one_pet_unit(plan)
-        require_mask_names(plan)
-        plan = plan.with_notes(label_notes(plan))
-        if plan.inputs.masks and (plan.mask_numbering.grouping.groups or options.mask_channels):
-            require_distinct_numbers(plan)
-            if options.mask_channels:
-                add_undrawn(plan)
+        if options.mask is not None or options.mask_labels or options.more.flip:
+            plan = plan.with_notes(features.check_labels(plan))
         require_format_fits(plan)
         yield plan
+
+
+def _asks_for_more_rows(options: Options) -> bool:
+    """Any of these options counts, so that a new one cannot be missed."""
+    return options.more != SampleOptions() or options.patch.center is not Center.BOX
 
 
 @contextmanager
@@ -98,7 +91,7 @@ def _open_inputs(options: Options, out: Path | None, shared: Path | None) -> Ite
     if options.cache is not None:
         cache = features.Cache(Path(options.cache).expanduser())
     run.begin(cache)
-    names = None if options.label_names is None else read_label_names(options.label_names)
+    names = None if options.label_names is None else features.read_label_names(options.label_names)
     with Workers(options.jobs) as workers:
         tables = (options.boxes, options.against, options.join)
         bases = [Path(path).parent for path in tables if isinstance(path, str)]

@@ -10,10 +10,9 @@ from roicrop.geometry.grid import Grid
 from roicrop.geometry.overlap import fraction_within
 from roicrop.options.patch_options import Center, PatchOptions
 from roicrop.options.sample_options import SampleOptions
+from roicrop.planning import features
 from roicrop.planning.frames import Frames, frames_of, kept_inside
-from roicrop.planning.more_boxes import rows_anywhere
 from roicrop.planning.placement import Placed
-from roicrop.planning.tiles import as_tiles, tiling_of
 
 
 @frozen(eq=False)
@@ -56,13 +55,7 @@ def final_frames(
     frames = undrawn_frames(rows, boxes, grid, patch, more)
     if rows.made.draw_key is None or rows.made.copy_number is None:
         return kept_inside(frames, grid) if patch.keep_inside else frames
-    from roicrop.planning.copies import Draws, draw_copies
-
-    within_mm = rows.made.anchor_mm if more.within else None
-    draws = Draws(
-        rows.made.draw_key, rows.made.copy_number, rows_anywhere(rows, more.anywhere), within_mm
-    )
-    return draw_copies(frames, draws, [grid], np.zeros(len(rows), np.int64), patch, more)
+    return features.drawn_frames(rows, frames, grid, patch, more)
 
 
 def undrawn_frames(
@@ -78,7 +71,7 @@ def undrawn_frames(
             "of no voxel, or could not be read again.",
         )
     if rows.made.tile_number is not None:
-        frames = as_tiles(frames, tiling_of(rows, frames, more.overlap), rows.made.tile_number)
+        frames = features.as_tiles(rows, frames, more.overlap, rows.made.tile_number)
     if more.tile or more.slices:
         _fail_undivided(rows, more)
     return frames

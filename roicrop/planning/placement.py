@@ -8,13 +8,12 @@ from roicrop.boxes.box_table import BoxTable, Shape, Space
 from roicrop.frozen import frozen
 from roicrop.geometry.arrays import Bools, Floats, Ints
 from roicrop.geometry.axes import PERPENDICULAR, RAS_TO_LPS, nearest_rotation, skew
-from roicrop.geometry.grid import TIE, Grid, transform
+from roicrop.geometry.grid import Grid, transform
 from roicrop.geometry.overlap import fraction_within
-from roicrop.options.inputs import Insisted
 from roicrop.options.patch_options import PatchOptions
-from roicrop.planning.slice_order import order_slices, slices_by_uid
-from roicrop.runtime.faults import FaultKind, Note, WarningKind, notes_from
-from roicrop.volumes.lining_up import OTHER_FRAME, in_other_frames, is_bare_copy, laid_on
+from roicrop.planning import features
+from roicrop.runtime.faults import FaultKind, Note
+from roicrop.volumes.source import SLAB
 from roicrop.volumes.volume import Header
 
 # A box this many times its volume's extent is in the wrong unit.
@@ -54,16 +53,10 @@ def place(rows: BoxTable, header: Header, options: PatchOptions, name: str) -> P
 
     Raises a VolumeError if they were drawn on another volume, and that cannot be opened.
     """
-    if rows.drawn_on is not None and (elsewhere := rows.drawn_on.astype(bool)).any():
-        own, others = rows.take(~elsewhere), rows.take(elsewhere)
-        parts = _located(own, header, options, name), _brought_over(others, header, options, name)
-        # Where each row is among the two parts.
-        order = np.argsort(np.argsort(elsewhere, kind="stable"))
-        rows.fault[:] = np.concatenate([own.fault, others.fault])[order]
-        rows.fault_kind[:] = np.concatenate([own.fault_kind, others.fault_kind])[order]
-        placed = joined(parts, order)
+    if rows.drawn_on is not None and rows.drawn_on.astype(bool).any():
+        placed = features.place_drawn_on(rows, header, options, name)
     else:
-        placed = _located(rows, header, options, name)
+        placed = located(rows, header, options, name)
     _check_fit(rows, placed, header.grid, name)
     return placed
 
@@ -89,57 +82,7 @@ def notes_of_rows(notes: RowNotes, rows: Ints | Bools | slice) -> RowNotes:
     return {note: applies[rows] for note, applies in notes.items()}
 
 
-def _brought_over(rows: BoxTable, header: Header, options: PatchOptions, name: str) -> Placed:
-    """Place rows in the volume that they were drawn on, for cutting from that of `header`."""
-    assert rows.drawn_on is not None
-    theirs, grid, insisting = rows.drawn_on[0].header, header.grid, rows.drawn_on[0].insisting
-    if insisting.on is Insisted.VOXELS:
-        theirs = laid_on(theirs, header, insisting, is_mask=False)
-    other = f"--drawn-on {rows.drawn_on[0].source}"
-    everywhere = np.ones(len(rows), bool)
-    for title, one in ((other, theirs), (name, header)):
-        rows.fail(
-            everywhere & (not (one.oriented and one.placed)),
-            f"{title} does not say where it lies in the patient, so the box cannot be carried "
-            "from one volume to the other. If both show the same extent, give the box in "
-            "fractions, with --space normalized.",
-            FaultKind.NO_ORIENTATION,
-        )
-    if insisting.on is not Insisted.IDENTITY and is_bare_copy(theirs.grid, grid):
-        rows.fail(
-            everywhere,
-            f"{other} has the default geometry of a bare array, so it most likely lost its header. "
-            f"If it shows the same extent as {name}, give the box in fractions, with --space "
-            f"normalized. If its header is right, pass {insisting.option(Insisted.IDENTITY)}.",
-            FaultKind.NO_ORIENTATION,
-        )
-    rows.fail(
-        rows.flat & (np.abs(grid.axes[:, :2].T @ theirs.grid.axes[:, 2]).max() > PERPENDICULAR),
-        f"The box is 2D, and the slices of {other} are not parallel to those of {name}. "
-        "Give it z1 and z2.",
-        FaultKind.NOT_AXIAL,
-    )
-    boxes = _located(rows, theirs, options, other)
-
-    # Spheres and points have no axes of their own, and a 2D box takes the nearest slice.
-    flat, normal = boxes.flat, grid.axes[:, 2]
-    boxes.axes[boxes.round] = grid.axes
-    boxes.round_size_mm[flat, 2] = grid.spacing_mm[2]
-    boxes.edges_mm[boxes.round] = grid.axes * boxes.round_size_mm[boxes.round, None, :]
-    boxes.edges_mm[flat, :, 2] = boxes.axes[flat, :, 2] * grid.spacing_mm[2]
-    indices = grid.indices(boxes.center_mm[flat])
-    nearest = np.column_stack([indices[:, :2], np.ceil(indices[:, 2] - 0.5 - TIE)])
-    steps = (grid.coordinates(nearest) - grid.coordinates(indices))[:, 2:]
-    boxes.center_mm[flat] += steps * grid.spacing_mm[2] * normal
-
-    doubts = notes_from(theirs.warnings, WarningKind.HEADER)
-    if in_other_frames(theirs, header) and not insisting.on:
-        doubts.append(Note(OTHER_FRAME, WarningKind.MAY_BE_MISREAD))
-    boxes.warnings.update({doubt.after("--drawn-on: "): everywhere for doubt in doubts})
-    return boxes
-
-
-def _located(rows: BoxTable, header: Header, options: PatchOptions, name: str) -> Placed:
+def located(rows: BoxTable, header: Header, options: PatchOptions, name: str) -> Placed:
     """Place rows whose voxels, if they count any, are those of `header`."""
     grid = header.grid
     whole = rows.shape == Shape.WHOLE
@@ -147,7 +90,9 @@ def _located(rows: BoxTable, header: Header, options: PatchOptions, name: str) -
     in_voxels = (rows.space == Space.VOXEL) | (rows.space == Space.NORMALIZED) | whole
     flat = rows.flat | (whole & (grid.shape[2] == 1))
     _check_stated_grids(rows, header, name)
-    by_uid = slices_by_uid(rows, header)
+    # Only DICOM has other ways to name a slice than by its position.
+    has_uids = len(header.instance_uids) > 1
+    by_uid = features.slices_by_uid(rows, header) if has_uids else np.full(len(rows), -1)
     named = by_uid >= 0
     _check_numbers(rows, header, in_voxels, named, name)
     sound = (rows.fault == "")[:, None]
@@ -155,7 +100,9 @@ def _located(rows: BoxTable, header: Header, options: PatchOptions, name: str) -
 
     low, high = _index_bounds(rows, center, size, grid, round_, flat)
     counted = (in_voxels | flat) & ~whole & ~named & rows.order_unstated
-    warnings = order_slices(rows, header, (low, high), counted, options.slice_order, name)
+    order, warnings = options.slice_order, RowNotes()
+    if order or header.instance_order is not None or header.kind == SLAB:
+        warnings = features.order_slices(rows, header, (low, high), counted, order, name)
     low[named, 2] = high[named, 2] = by_uid[named]
     low, high = grid.coordinates(low), grid.coordinates(high)
     center_mm = transform(grid.voxel_to_world, (low + high) / 2)

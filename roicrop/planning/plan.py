@@ -1,28 +1,90 @@
-"""The plan of a run before any header is read: its boxes, their ids, and their volumes."""
+"""The plan of a run before any header is read: its inputs, and its rows with their volumes."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from copy import copy
 from dataclasses import field, replace
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from roicrop.boxes.box_table import BoxTable
 from roicrop.errors import VolumeError
 from roicrop.frozen import frozen
-from roicrop.options.image_options import MASK
+from roicrop.options.image_options import MAIN, MASK
 from roicrop.options.settings import Options
 from roicrop.outcomes import Outcome
-from roicrop.planning.inputs import Inputs
+from roicrop.planning import features
 from roicrop.planning.matching import Group, Matches, partner_error, verdict_on
-from roicrop.regions.labels import LabelNames, grouping_of, read_label_names
+from roicrop.regions.box_regions import BoxRegions
 from roicrop.runtime.faults import Note
 from roicrop.runtime.schedule import Unreadable, each
+from roicrop.volumes.discovery.catalog import Catalog
+from roicrop.volumes.formats.file_source import FileSource
 from roicrop.volumes.source import Source
 from roicrop.volumes.volume import Header
 
 if TYPE_CHECKING:
+    from roicrop.planning.against.other_boxes import Against
+    from roicrop.planning.given_boxes.drawn_on import DrawnOnVolume
+    from roicrop.planning.joining.join import Join
+    from roicrop.regions.labels import LabelNames
+    from roicrop.regions.mask_finder import MaskFinder
     from roicrop.regions.mask_labels import MaskLabels, MaskNumbering
+    from roicrop.volumes.transforms.finder import TransformFinder
+
+
+@frozen(eq=False)
+class Inputs:
+    """What a run reads from. It stays the same whichever rows a plan makes or leaves out."""
+
+    catalogs: dict[str, Catalog]  # by image name
+    regions: BoxRegions
+    masks: "MaskFinder | None" = None  # for `--mask PATH`
+    drawn_on: "dict[Source, DrawnOnVolume]" = field(default_factory=dict)  # by the volume to cut
+    against: "Against | None" = None
+    transforms: "dict[str, TransformFinder]" = field(default_factory=dict)  # by image name
+    join: "Join | None" = None
+
+    @property
+    def volumes(self) -> Catalog:
+        """Those that the boxes lie in, as against masks and `--with` images."""
+        return self.catalogs[MAIN]
+
+    @property
+    def cache_warnings(self) -> list[str]:
+        """What went wrong with `--cache` so far. More can arise until the last volume is read."""
+        cache = self.volumes.cache
+        return cache.warnings if cache else []
+
+    def partner(self, group: Group, name: str) -> Source:
+        """Return the group's `--mask PATH`, or its `--with` image of that name."""
+        with self.volumes.searching:
+            if name == MASK and self.masks:
+                return self.masks.find(group.source, group.reference)
+            return self.catalogs[name].partner(group.source, group.reference, self.volumes)
+
+    def own_mask(self, group: Group, box_files: list[str]) -> Source:
+        """Return what `--mask self` is made from: the group's box files, or else its volume."""
+        paths = self.region_paths(box_files)
+        if not paths or self.regions.reader.in_memory:
+            return group.source
+        return FileSource(group.source.name, paths[0], paths=paths)
+
+    def region_paths(self, box_files: list[str]) -> tuple[Path, ...]:
+        return tuple(file.path for name in box_files for file in self.regions.files.get(name, []))
+
+    def transform_file(self, group: Group, name: str) -> Source:
+        try:
+            with self.volumes.searching:
+                is_only = not self.volumes.has_several_places
+            return self.transforms[name].find(group.source, group.reference, is_only=is_only)
+        except VolumeError as error:
+            raise partner_error(f"--transform {name}", error) from error
+
+    def drawn_on_header(self, group: Group) -> Header | None:
+        other = self.drawn_on.get(group.source)
+        return other.header if other else None
 
 
 @frozen(eq=False)
@@ -91,13 +153,14 @@ class Plan:
         return {group.source: group for group in self.matches.groups}
 
     @cached_property
-    def label_names(self) -> LabelNames | None:
+    def label_names(self) -> "LabelNames | None":
         """The names that number the mask: those of `--label-names`, or else of `--from`."""
         taken = self.options.taken.mask_numbers
-        return read_label_names(taken) if taken else self.inputs.regions.label_names
+        return features.read_label_names(taken) if taken else self.inputs.regions.label_names
 
     @cached_property
     def mask_numbering(self) -> "MaskNumbering":
+        from roicrop.regions.labels import grouping_of
         from roicrop.regions.mask_labels import MaskNumbering
 
         options, names = self.options, self.label_names

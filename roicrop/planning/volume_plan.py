@@ -13,7 +13,7 @@ from roicrop.options.patch_options import PatchOptions
 from roicrop.options.settings import Options
 from roicrop.planning import features
 from roicrop.planning.frames import follows_grid, target_axes
-from roicrop.planning.images import Image, Mask, coverage_warnings, open_images
+from roicrop.planning.images import Image, Mask, open_images
 from roicrop.planning.matching import Group
 from roicrop.planning.patches import Patches, plan_patches
 from roicrop.planning.placement import Placed, RowNotes, joined_notes, notes_of_rows, place
@@ -145,7 +145,9 @@ def _plan_rows(rows: BoxTable, images: list[Image], options: Options) -> tuple[P
         own = dict.fromkeys(notes_from(header.warnings, WarningKind.HEADER), everywhere)
         own[ACROSS_GAP] = sampling.across_gap
         if image is not images[0]:
-            own |= coverage_warnings(images[0], image, samplings[0].inside, sampling.inside)
+            own |= features.coverage_warnings(
+                images[0], image, samplings[0].inside, sampling.inside
+            )
             own = {note.after(f"{image.label}: "): applies for note, applies in own.items()}
         warnings |= own
     return patches, warnings

@@ -1,23 +1,77 @@
-"""Regions as the rows of BOXES: named, chosen, joined and split as the options say.
+"""A run's files of regions: reading them, and what it has learnt from those that are its boxes.
 
-A run goes through this once for its boxes, and again where it needs each row's own voxels. Both
-times give the same rows in the same order, which is how a row finds its region again.
+Every run has these, though most have no regions, so the code for regions is imported on first use.
 """
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
-from itertools import chain, islice
+from collections import deque
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from roicrop.frozen import frozen
+from roicrop.errors import BoxFileError, VolumeError, reason
 from roicrop.options.against_options import BOXES
 from roicrop.options.box_options import BoxOptions
 from roicrop.options.inputs import Insisting
-from roicrop.regions.labels import LabelGroup, LabelNames, grouping_of, names_in
-from roicrop.regions.reader import RegionReader
-from roicrop.regions.region import Region, RegionSet, Voxels, connected_parts
-from roicrop.regions.scan import Scan
+from roicrop.regions.sources import find_source
+from roicrop.runtime.workers import Workers
+from roicrop.volumes.discovery.catalog import Catalog
+from roicrop.volumes.formats.file_watch import FileWatch
+from roicrop.volumes.formats.volume_formats import stem
+from roicrop.volumes.source import Source
+
+if TYPE_CHECKING:
+    from roicrop.regions.labels import Grouping, LabelGroup, LabelNames
+    from roicrop.regions.region import RegionSet
+
+
+# Contours and frames take little memory, and are slow to parse.
+_STRUCTURE_FILES_KEPT = 4
+
+
+class RegionReader:
+    """Threads may share it. A file that changes between two reads is an error."""
+
+    def __init__(self, workers: Workers) -> None:
+        self.workers = workers
+        # The label maps that are no files, each by the path that stands for it.
+        self.in_memory: dict[Path, Source] = {}
+        self._watches: dict[Path, FileWatch] = {}
+        self._recent: deque[tuple[Path, RegionSet]] = deque(maxlen=_STRUCTURE_FILES_KEPT)
+
+    def read(self, path: Path) -> "RegionSet | None":
+        """Return None for a file that holds no regions, such as a DICOM image."""
+        if held := self.in_memory.get(path):
+            from roicrop.regions.sources.label_map import label_map_regions
+
+            return label_map_regions(path, Catalog([held], self.workers).open(held))
+        watch = self._watches.get(path) or FileWatch(path)
+        with watch.reading():
+            if found := dict(self._recent.copy()).get(path):
+                return found
+            source = find_source(path)
+            found = source.read(path, self.workers) if source else None
+        if found:
+            self._watches[path] = watch
+            if found.header is None:
+                self._recent.append((path, found))
+        return found
+
+    def read_mask(self, path: Path) -> "RegionSet":
+        """Raise VolumeError, which fails one volume's rows where a box file's error ends a run."""
+        try:
+            found = self.read(path)
+        except BoxFileError as error:
+            raise VolumeError(error.message, error.hint) from error
+        except OSError as error:
+            raise VolumeError(f"{path} cannot be read: {reason(error)}.") from error
+        if found is None:
+            raise VolumeError(f"{path} holds no regions.", "Copy or export it again.")
+        return found
+
+
+def mask_name(path: Path) -> str:
+    """Return the name of the region that a file is, in a folder of masks."""
+    return stem(path.name).removesuffix(".seg").encode(errors="replace").decode()
 
 
 class RegionFile(NamedTuple):
@@ -27,27 +81,13 @@ class RegionFile(NamedTuple):
     mask_name: str | None = None
 
 
-@frozen(eq=False)
-class RowRegion:
-    """One row's region. Number 0 with no voxels stands for a label map that has none."""
-
-    region: Region
-    found: RegionSet
-    kept: bool = True
-    fault: str = ""
-    groups: tuple[LabelGroup, ...] = ()  # those that it is a part of
-
-    def voxels(self, scan: Scan) -> Voxels | None:
-        return scan.voxels_of(self.region, self.found)
-
-
 @dataclass(eq=False)
 class BoxRegions:
     """What a run knows of the regions that are its boxes. Threads may share it."""
 
     options: BoxOptions
     reader: RegionReader
-    label_names: LabelNames | None = None
+    label_names: "LabelNames | None" = None
     # Whether a row fails if its region cannot be had as voxels.
     needs_voxels: bool = False
     insisting: Insisting = Insisting(BOXES)  # noqa: RUF009 (a tuple)
@@ -59,172 +99,19 @@ class BoxRegions:
     # The names of those files in a folder of masks that hold several regions.
     not_binary: set[str] = field(default_factory=set)
     # Each group whose number is also that of a region chosen alone, with that one's title.
-    shared_numbers: set[tuple[LabelGroup, str]] = field(default_factory=set)
+    shared_numbers: "set[tuple[LabelGroup, str]]" = field(default_factory=set)
+    # What `--labels` and `--label-names` make of each region. None takes them all as they are.
+    grouping: "Grouping | None" = field(default=None, init=False)
 
     def __post_init__(self) -> None:
         # The region of `--foreground` is no label, so the names are only for the mask.
         names = self.label_names if self.options.foreground is None else None
-        self.grouping = grouping_of("--labels", self.options.labels, names, may_overlap=True)
-        self.names.update(names.groups if names else ())
+        if names or self.options.labels:
+            from roicrop.regions.labels import grouping_of
 
-    def rows_of_files(self, files: list[RegionFile], scan: Scan | None) -> Iterator[RowRegion]:
-        return self.rows(((self.reader.read_mask(f.path), f.mask_name) for f in files), scan)
+            self.grouping = grouping_of("--labels", self.options.labels, names, may_overlap=True)
+            self.names.update(names.groups if names else ())
 
-    def rows(
-        self, sets: Iterable[tuple[RegionSet, str | None]], scan: Scan | None
-    ) -> Iterator[RowRegion]:
-        """Each set comes with its `mask_name`. `scan` is None if the volume cannot be opened."""
-        if scan:
-            scan = on = scan._replace(insisting=self.insisting)
-            sets = ((on.with_own_grid(found), mask_name) for found, mask_name in sets)
-        rows: Iterator[RowRegion]
-        rows = (row for found, mask_name in sets for row in self._chosen(found, mask_name, scan))
-        if self.grouping.groups:
-            rows = self._with_groups(list(rows), scan)
-        for row in [_united(rows, scan)] if self.options.union else rows:
-            for part in self._parts(row, scan):
-                count = _count_voxels(part, scan) if self.options.min_voxels else None
-                too_small = count is not None and count < (self.options.min_voxels or 0)
-                yield replace(part, kept=False) if too_small else part
-
-    def _with_groups(self, rows: list[RowRegion], scan: Scan | None) -> Iterator[RowRegion]:
-        """The groups come first, so that ids are alike in all scans. An empty one is dropped."""
-        for group in self.grouping.groups if rows else ():
-            members = (replace(row, kept=group in row.groups) for row in rows)
-            one = _united(members, scan)
-            region = replace(one.region, number=group.number, name=group.name)
-            yield replace(one, region=region, kept=not region.is_empty)
-            alike = (r.region for r in rows if r.kept and r.region.number == group.number)
-            self.shared_numbers.update((group, region.title) for region in alike)
-        yield from rows
-
-    def _chosen(
-        self, found: RegionSet, mask_name: str | None, scan: Scan | None
-    ) -> Iterator[RowRegion]:
-        regions = iter(found.regions)
-        first = list(islice(regions, 2))
-        grouping = self.grouping
-        if found.header and not first:
-            self.names.update(filter(None, [mask_name]))
-            by_name = bool(names_in(grouping.plain) or grouping.groups)
-            unwanted = mask_name and by_name and not grouping.takes_alone(None, mask_name)
-            yield RowRegion(Region(0, mask_name), found, kept=not unwanted)
-            return
-        by_name = not found.is_label_map or self._knows_names_of(found)
-        if mask_name and len(first) == 1:
-            first, by_name = [replace(first[0], name=mask_name)], True
-        elif mask_name:
-            self.not_binary.add(mask_name)
-        for own in chain(first, regions):
-            region, is_known = self._renamed(own, by_name=by_name)
-            self.names.update(filter(None, [region.name]))
-            key = (region.number if is_known else None, region.name)
-            chosen, groups = grouping.takes_alone(*key), grouping.groups_of(*key)
-            if chosen and not is_known and _is_solid(region, scan):
-                self.left_out.add(region.name or f"number {region.number}")
-            fault = self._fault(found, region, scan, in_group=bool(groups)) if scan else ""
-            yield RowRegion(region, found, chosen and is_known, fault, groups)
-
-    def _knows_names_of(self, found: RegionSet) -> bool:
-        own = [name for name, _ in found.header.label_names] if found.header else []
-        return bool(self.label_names and self.label_names.knows_any(own))
-
-    def _renamed(self, region: Region, *, by_name: bool) -> tuple[Region, bool]:
-        """Return the region as `--label-names` has it, and whether that lets it stay."""
-        if not (self.label_names and self.label_names.pairs) or self.options.foreground is not None:
-            return region, True
-        if not by_name:
-            return replace(region, name=self.label_names.name_of(region.number)), True
-        number = self.label_names.number_of(region.name)
-        return (replace(region, number=number), True) if number else (region, False)
-
-    def _fault(self, found: RegionSet, region: Region, scan: Scan, *, in_group: bool) -> str:
-        options = self.options
-        fills = self.needs_voxels or options.union or options.largest or options.components
-        if region.fault:
-            return region.fault
-        if mismatch := scan.mismatch(found, region):
-            return mismatch.message
-        if not ((fills or in_group) and region.contours_mm):
-            return ""
-        from roicrop.regions.contour_voxels import UnfillableError, require_fillable
-
-        try:
-            require_fillable(region, scan.header.grid)
-        except UnfillableError as error:
-            return str(error)
-        return ""
-
-    def _parts(self, row: RowRegion, scan: Scan | None) -> Iterator[RowRegion]:
-        options, region = self.options, row.region
-        # A label that is not chosen is split all the same, since its parts count in the ids.
-        is_split = options.components and region.voxels is not None
-        is_shaped = row.kept and not row.fault and (options.largest or options.components)
-        wanted = is_split or is_shaped
-        if not wanted or region.is_empty or not (region.voxels or scan) or _misses(region, scan):
-            yield row
-            return
-        voxels = row.voxels(scan) if scan else region.voxels
-        if voxels and options.largest:
-            from roicrop.regions.combining import largest_part
-
-            voxels = largest_part(voxels)
-        region = Region(region.number, region.name, voxels)
-        parts = connected_parts(region) if voxels and options.components else [region]
-        yield from (replace(row, region=part) for part in parts)
-
-
-def _is_solid(region: Region, scan: Scan | None) -> bool:
-    if scan is None or not region.nothing_closed:
-        return not (region.is_empty or region.nothing_closed)
-    from roicrop.regions.traced import is_solid
-
-    return is_solid(region, scan.header.grid)
-
-
-def _misses(region: Region, scan: Scan | None) -> bool:
-    """Whether its contours lie outside the volume. Unfilled, they give a box that fails for it."""
-    if not (scan and region.contours_mm):
-        return False
-    from roicrop.regions.bounds import meets
-
-    return not meets(region, scan.header.grid)
-
-
-def _count_voxels(row: RowRegion, scan: Scan | None) -> int | None:
-    """Return None where they cannot be counted, as for a marker or a row that fails."""
-    region = row.region
-    if not (scan and region.contours_mm and row.kept) or row.fault or _misses(region, scan):
-        return region.count_voxels()
-    from roicrop.regions.contour_voxels import UnfillableError
-
-    try:
-        voxels = row.voxels(scan)
-    except UnfillableError:
-        return None
-    return voxels.count if voxels else 0
-
-
-def _united(rows: Iterator[RowRegion], scan: Scan | None) -> RowRegion:
-    """Return the chosen regions as one, which is number 1. Markers and lines are no part of it."""
-    first = next(rows, None)
-    if first is None:
-        return RowRegion(Region(1), RegionSet("", "regions", ()))
-    drawn, outside = [], None
-    for row in chain([first], rows):
-        if not (row.kept and _is_solid(row.region, scan)):
-            continue
-        as_union = replace(row, region=replace(row.region, number=1, name=None))
-        # Without its volume, the row will fail for that.
-        if row.fault or scan is None:
-            return as_union
-        if voxels := row.voxels(scan):
-            drawn.append(voxels)
-        elif _misses(row.region, scan):
-            outside = as_union
-    if scan is None or not drawn:
-        return outside or RowRegion(Region(1), first.found)
-    from roicrop.regions.combining import shared_grid, union
-
-    grid = shared_grid([voxels.grid for voxels in drawn], scan.header.grid)
-    return RowRegion(Region(1, voxels=union(drawn, grid)), first.found)
+    @property
+    def groups(self) -> "tuple[LabelGroup, ...]":
+        return self.grouping.groups if self.grouping else ()

@@ -208,6 +208,9 @@ class Grouping:
         return tuple(group for group in self.groups if is_chosen(group.members, number, name))
 
 
+EVERY_REGION = Grouping((), ())
+
+
 def grouping_of(
     flag: str, choice: LabelChoice | None, names: LabelNames | None, *, may_overlap: bool
 ) -> Grouping:

@@ -12,7 +12,6 @@ from roicrop.files import as_unpacked, is_dir
 from roicrop.files.urls import spelled
 from roicrop.frozen import frozen
 from roicrop.options.image_options import ImageOptions
-from roicrop.regions.scan import is_of_other_patient, shares_frame
 from roicrop.regions.sources.dicom_structures import StructureFile, structure_files
 from roicrop.runtime.workers import Workers
 from roicrop.volumes.discovery.catalog import Catalog
@@ -84,10 +83,10 @@ class StructureIndex:
             yield list(dict.fromkeys(one for uid in uids for one in self._by_uid.get(uid, [])))
             sharers = self._by_uid.get(series.frame_of_reference, [])
             in_frame = {one: self.files[one].drawn_on for one in sharers}
-            yield [one for one, drawn_on in in_frame.items() if shares_frame(series, drawn_on)]
+            yield [one for one, drawn_on in in_frame.items() if drawn_on.shares_frame(series)]
         yield from self._by_name(names)
         # Where these are another patient's or another frame's, opening them says so.
-        yield [one for one, said in in_frame.items() if is_of_other_patient(series, said)][:1]
+        yield [one for one, said in in_frame.items() if said.names_other_patient(series)][:1]
         yield list(self.files) if is_only and len(self.files) == 1 else []
 
     def _by_name(self, names: list[str]) -> Iterator[list[Source]]:

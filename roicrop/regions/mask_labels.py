@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from roicrop.errors import VolumeError
 from roicrop.files import is_file
+from roicrop.regions.box_regions import mask_name
 from roicrop.regions.labels import Grouping, LabelGroup, LabelNames
 from roicrop.regions.mask_finder import MaskFolder, StructureSource
-from roicrop.regions.reader import mask_name
 from roicrop.regions.sources.slicer_segments import segments_of
 from roicrop.volumes.formats.nifti import open_nifti
 from roicrop.volumes.formats.volume_formats import volume_suffix

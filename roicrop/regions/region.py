@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +18,9 @@ from roicrop.geometry.arrays import Bools, Floats
 from roicrop.geometry.grid import Grid, transform
 from roicrop.runtime.workers import Workers
 from roicrop.volumes.volume import Header
+
+if TYPE_CHECKING:
+    from roicrop.volumes.formats.dicom.records import Series
 
 
 @frozen(eq=False)
@@ -112,6 +115,24 @@ class DrawnOn(NamedTuple):
     def scan_uids(self) -> tuple[str, ...]:
         """The UIDs that name its scan: the series', or else those of its images."""
         return self.series_uids or self.image_uids
+
+    def names_other_frame(self, frame: str) -> bool:
+        return bool(frame and self.frames_of_reference) and frame not in self.frames_of_reference
+
+    def shares_frame(self, series: "Series") -> bool:
+        """A frame counts only within one PatientID, as anonymisers may give everyone the same."""
+        in_frame = series.frame_of_reference in self.frames_of_reference
+        return in_frame and len(self._patient_ids(series)) == 1
+
+    def names_other_patient(self, series: "Series | None") -> bool:
+        """The series' UID counts first, since the two may have been anonymised apart."""
+        if series is None or series.uid in self.series_uids:
+            return False
+        ids = self._patient_ids(series)
+        return len(ids) == 2 and all(ids)
+
+    def _patient_ids(self, series: "Series") -> set[str]:
+        return {series.patient_id.strip().casefold(), self.patient_id.casefold()}
 
 
 @frozen(eq=False)

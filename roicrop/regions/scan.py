@@ -1,7 +1,4 @@
-"""The scan that regions are put on, and whether they can be its own.
-
-Every test of a SEG's or an RTSTRUCT's patient, frame of reference, spacing and overlap is here.
-"""
+"""The scan that regions are put on, and whether they can be its own."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -71,9 +68,9 @@ class Scan(NamedTuple):
         drawn_on = found.drawn_on
         if region and region.frame_of_reference and not region.is_empty:
             drawn_on = drawn_on._replace(frames_of_reference=(region.frame_of_reference,))
-        if is_of_other_patient(self.series, drawn_on) and not self._is_referred_to(drawn_on):
+        if drawn_on.names_other_patient(self.series) and not self._is_referred_to(drawn_on):
             return Fault(f"{_OTHER_PATIENT} {self.how_to_insist}")
-        in_other_frame = is_in_other_frame(self.header.frame_of_reference, drawn_on)
+        in_other_frame = drawn_on.names_other_frame(self.header.frame_of_reference)
         if in_other_frame and not self._has_made_up_frame(found):
             return Fault(f"{_OTHER_FRAME} {self.how_to_insist}", FaultKind.OTHER_FRAME)
         swapped = region and self._swapped_spacing(found, region)
@@ -152,30 +149,6 @@ class Scan(NamedTuple):
             f"It has its volume's rows, columns and positions, but a PixelSpacing of {down:g}, "
             f"{across:g} where the volume's spacing is {across:g}, {down:g}. Reverse the two in it."
         )
-
-
-def is_in_other_frame(frame: str, drawn_on: DrawnOn) -> bool:
-    return (
-        bool(frame and drawn_on.frames_of_reference) and frame not in drawn_on.frames_of_reference
-    )
-
-
-def shares_frame(series: "Series", drawn_on: DrawnOn) -> bool:
-    """A frame counts only within one PatientID, since anonymisers may give everyone the same."""
-    in_frame = series.frame_of_reference in drawn_on.frames_of_reference
-    return in_frame and len(_patient_ids(series, drawn_on)) == 1
-
-
-def is_of_other_patient(series: "Series | None", drawn_on: DrawnOn) -> bool:
-    """The series' UID counts first, since the two may have been anonymised apart."""
-    if series is None or series.uid in drawn_on.series_uids:
-        return False
-    ids = _patient_ids(series, drawn_on)
-    return len(ids) == 2 and all(ids)
-
-
-def _patient_ids(series: "Series", drawn_on: DrawnOn) -> set[str]:
-    return {series.patient_id.strip().casefold(), drawn_on.patient_id.casefold()}
 
 
 def voxels_of(

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from roicrop.geometry.arrays import Floats, Ints
-from roicrop.planning.all_boxes import AllBoxes
+from roicrop.planning.given_boxes.all_boxes import AllBoxes
 from roicrop.training.box_labels import BoxLabels
 from roicrop.training.boxes import Boxes
 from roicrop.training.held import Device

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from roicrop.boxes.box_table import ANYWHERE, KIND
 from roicrop.geometry.arrays import Ints
 from roicrop.outcomes import Placement
-from roicrop.planning.anywhere_rows import columns_of_boxes
-from roicrop.planning.for_manifest import manifest_rows
+from roicrop.planning.for_store import manifest_rows
 from roicrop.planning.frames import Frames
-from roicrop.planning.more_boxes import ANYWHERE, KIND
 from roicrop.planning.patches import patches_of
+from roicrop.planning.randomness.anywhere_rows import columns_of_boxes
 from roicrop.planning.sampling import plan_sampling
 from roicrop.records.manifest import PLACEMENT
 from roicrop.store.manifest_rows import placement_cells

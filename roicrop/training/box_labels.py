@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from roicrop.boxes.box_table import Texts
+from roicrop.boxes.box_table import KIND, Texts
 from roicrop.boxes.tabular.cells import Cells
 from roicrop.errors import OptionError
 from roicrop.geometry.arrays import Bools, Ints
-from roicrop.planning.anywhere_rows import columns_of_boxes
-from roicrop.planning.for_manifest import manifest_rows
-from roicrop.planning.more_boxes import KIND
+from roicrop.planning.for_store import manifest_rows
 from roicrop.planning.plan import Plan
+from roicrop.planning.randomness.anywhere_rows import columns_of_boxes
 from roicrop.training.labels import Column, column_of, label_needs_box, name_of, passing
 
 

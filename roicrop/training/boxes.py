@@ -7,28 +7,28 @@ from functools import cached_property
 import numpy as np
 
 from roicrop.boxes.box_table import BoxTable
-from roicrop.cutting.masks import empty_masks
+from roicrop.cutting.mask_cutter import empty_masks
 from roicrop.errors import OptionError
 from roicrop.geometry.arrays import Bools, Floats, Ints
 from roicrop.geometry.grid import Grid
 from roicrop.options.patch_options import Center
 from roicrop.options.settings import Options
 from roicrop.outcomes import Outcome
-from roicrop.planning.anywhere import LabelledPlaces, lies_anywhere
-from roicrop.planning.anywhere_rows import labelled_places
-from roicrop.planning.centers import random_voxels_mm
-from roicrop.planning.copies import Draws, by_grid, draw_copies
-from roicrop.planning.draws import Keys
 from roicrop.planning.frames import Frames, centered
 from roicrop.planning.images import Image
 from roicrop.planning.matching import Group
-from roicrop.planning.own_regions import own_regions
+from roicrop.planning.other_images.own_regions import own_regions
 from roicrop.planning.patches import undrawn_frames
 from roicrop.planning.placement import place
 from roicrop.planning.plan import Plan
-from roicrop.planning.reach import Reach, reach_of
+from roicrop.planning.randomness.anywhere import LabelledPlaces, lies_anywhere
+from roicrop.planning.randomness.anywhere_rows import labelled_places
+from roicrop.planning.randomness.centers import random_voxels_mm
+from roicrop.planning.randomness.copies import Draws, by_grid, draw_copies
+from roicrop.planning.randomness.draws import Keys
+from roicrop.planning.randomness.reach import Reach, reach_of
+from roicrop.planning.randomness.within import masked_by_within
 from roicrop.planning.volume_plan import VolumePlan, plan_volume
-from roicrop.planning.within import masked_by_within
 from roicrop.regions.region import Voxels
 from roicrop.runtime.schedule import Unreadable, each
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from roicrop.errors import OptionError, VolumeError
 from roicrop.geometry.arrays import Ints
-from roicrop.planning.anywhere import LabelledPlaces
+from roicrop.planning.randomness.anywhere import LabelledPlaces
 from roicrop.regions.region import Voxels
 from roicrop.runtime.machine import free_memory_bytes
 from roicrop.runtime.schedule import Unreadable

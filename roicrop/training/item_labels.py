@@ -5,10 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from roicrop.boxes.box_table import blank_texts
+from roicrop.boxes.box_table import ANYWHERE, KIND, blank_texts
 from roicrop.boxes.tabular.cells import Cells
 from roicrop.geometry.arrays import Bools
-from roicrop.planning.more_boxes import ANYWHERE, KIND
 from roicrop.training.item_boxes import ItemBoxes
 from roicrop.training.labels import column_of, label_needs_box, name_of, of_kind
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from roicrop.boxes.box_table import ANYWHERE, FROM, KIND
 from roicrop.boxes.tabular.cells import Cells, read_numbers
 from roicrop.boxes.tabular.roles import find_column
 from roicrop.boxes.tabular.where import apply_where, where_notes
@@ -16,8 +17,7 @@ from roicrop.geometry.arrays import MAX_EXACT_WHOLE, Bools, Floats, Ints
 from roicrop.names import counted
 from roicrop.options.against_options import IOU, MATCH
 from roicrop.options.parsers import parse_clause
-from roicrop.planning.more_boxes import ANYWHERE, FROM, KIND
-from roicrop.planning.picked_volumes import Picking, pickings
+from roicrop.planning.more_rows.negative_volumes import Picking, pickings
 
 
 def passing(cells: Cells, clauses: tuple[str, ...]) -> tuple[Bools, list[str]]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from roicrop.boxes.box_table import KIND
 from roicrop.errors import OptionError
 from roicrop.options import parsers
 from roicrop.options.against_options import AGAINST, BOXES, by_set, tests_the_match
@@ -14,7 +15,6 @@ from roicrop.options.declaration import PathText
 from roicrop.options.inputs import BoxesLike, VolumesLike
 from roicrop.options.parsers import parse_clause
 from roicrop.options.settings import CuttingKeywords, Options
-from roicrop.planning.more_boxes import KIND
 from roicrop.records.manifest import RESERVED_PREFIX
 from roicrop.taking.arguments import take_arguments
 from roicrop.training.ranks import Rank, rank_of

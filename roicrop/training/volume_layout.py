@@ -8,12 +8,12 @@ import numpy as np
 
 from roicrop.cutting.blocks import Form, ImageBlock, block_of_region, block_of_view, read_blocks
 from roicrop.cutting.footprint import slices_bytes, with_whole_images
-from roicrop.cutting.masks import by_region
+from roicrop.cutting.mask_cutter import by_region
 from roicrop.cutting.whole_volume import hold_and_take_scalings
 from roicrop.geometry.arrays import Ints
 from roicrop.kernels.batch import STORED_TYPES, Cutout, Slab
 from roicrop.planning.images import Image, Mask, OwnRegions
-from roicrop.planning.reach import Reach, reach_anywhere
+from roicrop.planning.randomness.reach import Reach, reach_anywhere
 from roicrop.planning.sampling import merged_spans
 from roicrop.planning.volume_plan import VolumePlan
 from roicrop.training.boxes import Boxes

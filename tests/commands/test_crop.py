@@ -39,7 +39,10 @@ UNUSED = {
     *("roicrop_cli.check", "roicrop.commands.check", "roicrop.diagnosis", "roicrop.training"),
     *("roicrop.boxes.formats.coco", "roicrop.boxes.formats.region_boxes"),
     *("roicrop.regions.masks", "roicrop.regions.mask_finder", "roicrop.regions.combining"),
-    *("roicrop.planning.negatives", "roicrop.volumes.memory", "roicrop.kernels.gpu.driver"),
+    *("roicrop.regions.region", "roicrop.regions.labels", "roicrop.boxes.tabular.json_records"),
+    *("roicrop.planning.more_rows", "roicrop.planning.randomness", "roicrop.planning.other_images"),
+    *("roicrop.cutting.mask_cutter", "roicrop.cutting.statistics"),
+    *("roicrop.volumes.memory", "roicrop.kernels.gpu.driver"),
     *("roicrop.boxes.formats.slicer", "roicrop.regions.sources.label_map"),
     *SLOW_TO_IMPORT,
 }

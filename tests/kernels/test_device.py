@@ -9,7 +9,8 @@ import pytest
 from roicrop import OptionError
 from roicrop.kernels import cpu
 from roicrop.kernels.batch import Batch, Slab
-from roicrop.kernels.device import gpu_if_it_works, named_backend
+from roicrop.kernels.device import named_backend
+from roicrop.kernels.fallback import gpu_if_it_works
 from roicrop.kernels.gpu import compiler, driver
 from roicrop.kernels.gpu.failures import GpuError
 from tests.kernels.host.driver import LAUNCH_FAILED, OUT_OF_MEMORY
@@ -166,7 +167,7 @@ def test_one_wrong_value_is_caught_by_the_self_test(host_gpu, error):
 
 def test_choosing_a_device_never_loads_torch():
     script = (
-        "import sys; from roicrop.kernels.device import gpu_if_it_works; "
+        "import sys; from roicrop.kernels.fallback import gpu_if_it_works; "
         "gpu_if_it_works(batch_size=None); "
         "sys.exit('torch' in sys.modules)"
     )

@@ -7,7 +7,7 @@ from scipy import ndimage, stats
 
 import roicrop
 from roicrop.geometry.grid import Grid
-from roicrop.planning.centers import centroid_mm
+from roicrop.planning.randomness.centers import centroid_mm
 from roicrop.regions.region import Voxels
 from tests.helpers import (
     LPS,

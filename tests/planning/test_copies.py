@@ -7,7 +7,7 @@ from scipy import stats
 from scipy.spatial.transform import Rotation
 
 import roicrop
-from roicrop.planning.draws import nth_key
+from roicrop.planning.randomness.draws import nth_key
 from tests.helpers import (
     LPS,
     SHAPE,

@@ -10,10 +10,10 @@ from numpy.testing import assert_allclose
 from roicrop.geometry.grid import Grid
 from roicrop.options.patch_options import PatchOptions
 from roicrop.options.sample_options import SampleOptions
-from roicrop.planning.copies import varied
-from roicrop.planning.draws import keys_of
 from roicrop.planning.frames import Frames, kept_inside
-from roicrop.planning.reach import reach_of
+from roicrop.planning.randomness.copies import varied
+from roicrop.planning.randomness.draws import keys_of
+from roicrop.planning.randomness.reach import reach_of
 from tests.helpers import LPS, apply, rotation, turned
 from tests.planning.locators import SHEARED
 

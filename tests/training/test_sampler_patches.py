@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from torch.utils.data import DataLoader
 
 import roicrop
-from roicrop.planning.reach import Reach
+from roicrop.planning.randomness.reach import Reach
 from tests.helpers import (
     LPS,
     apply,

@@ -8,7 +8,6 @@ from roicrop.boxes.box_table import BoxTable, empty_table, texts
 from roicrop.boxes.formats import BoxContainer
 from roicrop.boxes.tabular.cells import Cells
 from roicrop.boxes.tabular.cells_to_boxes import boxes_from_cells
-from roicrop.boxes.tabular.json_records import read_json_records
 from roicrop.boxes.tabular.parsing import Expected, read_delimited
 from roicrop.boxes.tabular.presets import TABLE_PRESETS, Preset
 from roicrop.boxes.tabular.roles import assign_roles, find_column, listing
@@ -37,6 +36,8 @@ def read_cells(file: BoxFile, keys: frozenset[str] = frozenset()) -> Cells:
     elif file.cells:
         cells = file.cells
     elif file.json:
+        from roicrop.boxes.tabular.json_records import read_json_records
+
         file.require_preset("table", *TABLE_PRESETS)
         cells = read_json_records(path, file.json)
     else:

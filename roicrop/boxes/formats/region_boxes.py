@@ -13,9 +13,9 @@ from roicrop.files.urls import spelled
 from roicrop.geometry.grid import Grid, slice_index, transform
 from roicrop.options.column_roles import FIRST, POINT, SECOND
 from roicrop.regions.bounds import on_neighbouring_slices, tight_box
-from roicrop.regions.box_regions import BoxRegions, RegionFile, RowRegion
-from roicrop.regions.reader import RegionReader
+from roicrop.regions.box_regions import BoxRegions, RegionFile, RegionReader
 from roicrop.regions.region import Region, RegionSet
+from roicrop.regions.region_rows import RegionRows, RowRegion
 from roicrop.regions.scan import Scan
 from roicrop.regions.traced import is_traced
 from roicrop.runtime.faults import Fault, Note, WarningKind, notes_from
@@ -34,7 +34,9 @@ def _read(file: BoxFile) -> BoxTable | None:
         scan = scan._replace(insisting=regions.insisting)
         found = scan.with_own_grid(found)
     title = "folder of masks" if file.mask_name else found.title
-    table = region_table(file, title, regions.rows([(found, file.mask_name)], scan), scan)
+    table = region_table(
+        file, title, RegionRows(regions).of_sets([(found, file.mask_name)], scan), scan
+    )
     regions.files[texts([spelled(file.path)])[0]] = [RegionFile(file.path, file.mask_name)]
     table.notes += tuple(notes_from(found.warnings, WarningKind.MAY_BE_MISREAD))
     for text in found.header.warnings if found.header else ():

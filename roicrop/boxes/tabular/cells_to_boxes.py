@@ -7,7 +7,6 @@ import numpy as np
 from roicrop.boxes.box_table import SPACES, BoxTable, Shape, Space, Texts, empty_table
 from roicrop.boxes.tabular.cells import Cells, Numbers, read_numbers
 from roicrop.boxes.tabular.roles import ColumnLayout, assign_roles, find_layouts, says_mm
-from roicrop.boxes.tabular.where import apply_where, lacking_columns
 from roicrop.errors import BoxFileError
 from roicrop.geometry.arrays import Bools, Floats
 from roicrop.options.box_options import BoxOptions
@@ -50,6 +49,8 @@ def boxes_from_cells(cells: Cells, options: BoxOptions, space: str | None = None
     if "id" in roles:
         table.id = np.strings.strip(cells.columns[roles["id"]])
     if options.where:
+        from roicrop.boxes.tabular.where import apply_where, lacking_columns
+
         table.how_read.untested = lacking_columns(cells, options.where, roles)
         clauses = tuple(clause for clause in options.where if clause not in table.how_read.untested)
         table.kept, table.how_read.misses = apply_where(cells, clauses, roles)

@@ -17,11 +17,6 @@ MAX_DEPTH = 64
 
 _NOT_BRACKETS = re.compile(r'(?:"(?:[^"\\]++|\\.)*+"?|[^"\[\]{}]++)++', re.DOTALL)
 _SPACE = re.compile(r"\s*")
-_START = re.compile(r'\s*(\{\s*["}]|\[\s*([\[{\]"]|[-\d.]+\s*[,\]]))')
-
-
-def looks_like_json(text: str) -> bool:
-    return bool(_START.match(text))
 
 
 def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from roicrop.boxes.box_table import Shape, Space
+from roicrop.boxes.box_table import Shape, Space, rows_anywhere
 from roicrop.commands.check.judging import Judgement
 from roicrop.commands.check.survey import Survey
 from roicrop.diagnosis.fitting import WHOLE, like_fractions
@@ -13,7 +13,6 @@ from roicrop.diagnosis.holding import ENOUGH
 from roicrop.diagnosis.labelled import ANY
 from roicrop.diagnosis.margins import departures
 from roicrop.geometry.arrays import Bools, Floats, Ints
-from roicrop.planning.more_boxes import rows_anywhere
 
 _ROUNDING = 1 - WHOLE
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from roicrop.boxes.box_table import rows_anywhere
 from roicrop.commands.check.findings import Finding, percent
 from roicrop.commands.check.judging import Judgement
 from roicrop.commands.check.oddities import Oddities
@@ -17,7 +18,6 @@ from roicrop.diagnosis.oddness import NOTABLY_ODD
 from roicrop.geometry.arrays import Bools, Floats, Ints
 from roicrop.names import counted
 from roicrop.options.against_options import IOU, MATCH
-from roicrop.planning.more_boxes import rows_anywhere
 from roicrop.store.formats import output_format
 
 _QUANTILES = {"min": 0, "p5": 5, "median": 50, "p95": 95, "max": 100}

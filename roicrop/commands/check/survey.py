@@ -8,7 +8,7 @@ import numpy as np
 
 from roicrop.boxes.box_table import BoxTable, Shape, Texts, blank_texts
 from roicrop.commands.check.values import values_within
-from roicrop.cutting.masks import empty_masks
+from roicrop.cutting.mask_cutter import empty_masks
 from roicrop.diagnosis.duplicates import fingerprints, near_duplicates
 from roicrop.diagnosis.extents import Targets
 from roicrop.diagnosis.fitting import fitting
@@ -181,7 +181,7 @@ def empty_survey(plan: Plan) -> Survey:
 
 
 def labelled_of(planned: VolumePlan, plan: Plan) -> Labelled | None:
-    groups = [group.name for group in plan.inputs.regions.grouping.groups]
+    groups = [group.name for group in plan.inputs.regions.groups]
     return (
         Labelled(planned.mask, verify=plan.options.verify, groups=groups) if planned.mask else None
     )

@@ -7,17 +7,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from roicrop.boxes.box_table import BoxTable, Shape, Space, Texts
+from roicrop.boxes.box_table import PATCH_COLUMNS, BoxTable, Shape, Space, Texts
 from roicrop.commands.convert.box_writers import Columns, columns_of
 from roicrop.commands.convert.other_spaces import Restated
 from roicrop.diagnosis.alternatives import undo_counting
 from roicrop.geometry.arrays import Bools
 from roicrop.options.column_roles import NUMERIC, plain_name
 from roicrop.planning.matching import Group
-from roicrop.planning.more_boxes import FROM, KIND
 from roicrop.planning.placement import place
 from roicrop.planning.plan import Plan
-from roicrop.records.manifest import FOLD
 from roicrop.runtime.faults import FaultKind
 from roicrop.tally import Notice, Notices
 from roicrop.volumes.volume import Header
@@ -28,7 +26,6 @@ MARK, NOTE = "review", "review_note"
 # After a row's space, this word keeps the row from being cut until someone has looked at it.
 _UNCONVERTED = " unconverted"
 _WRITTEN_LAST = {plain_name(name) for name in (FINDINGS, ODD, WHY, MARK, NOTE)}
-_OF_MADE_ROWS = (FROM, KIND, FOLD)
 
 
 def marks_of(table: BoxTable) -> dict[str, Texts]:
@@ -58,7 +55,7 @@ def box_columns(plan: Plan, headers: dict[Group, Header]) -> tuple[Columns, list
         name: cells
         for name, cells in table.carried.items()
         if plain_name(name) not in _WRITTEN_LAST
-        and not (name in _OF_MADE_ROWS and name in table.added_columns)
+        and not (name in PATCH_COLUMNS and name in table.added_columns)
     }
     warnings = [one.line(f"in the table, {one.id}") for one in noted.in_order()]
     left = ~restated.done & (table.shape != Shape.NONE)

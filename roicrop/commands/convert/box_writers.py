@@ -22,7 +22,7 @@ from roicrop.options.column_roles import (
     plain_name,
     role_of,
 )
-from roicrop.planning.for_manifest import carried_as_written
+from roicrop.planning.for_store import carried_as_written
 from roicrop.records.manifest import as_float, guarded
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl")

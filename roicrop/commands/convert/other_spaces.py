@@ -15,7 +15,7 @@ from roicrop.options.patch_options import PatchOptions, SliceOrder
 from roicrop.planning.matching import Group
 from roicrop.planning.placement import Placed, RowNotes, place
 from roicrop.planning.plan import Plan
-from roicrop.planning.slice_order import numbered_slices
+from roicrop.planning.slices.order import numbered_slices
 from roicrop.records.manifest import guarded
 from roicrop.runtime.faults import Note, WarningKind
 from roicrop.volumes.volume import Header

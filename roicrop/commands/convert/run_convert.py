@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from roicrop.boxes.box_table import SPACES, BoxTable, Shape, Space
+from roicrop.boxes.box_table import FROM, SPACES, BoxTable, Shape, Space
 from roicrop.commands.convert import box_writers
 from roicrop.commands.convert.box_writers import MARKUPS_SUFFIX, TABLE_SUFFIXES, Markup
 from roicrop.commands.convert.other_spaces import Restated, upright
@@ -21,7 +21,6 @@ from roicrop.options.parsers import choice
 from roicrop.options.settings import OPTIONS
 from roicrop.outcomes import Outcome
 from roicrop.planning.matching import Group
-from roicrop.planning.more_boxes import FROM
 from roicrop.planning.opening import open_plan
 from roicrop.planning.placement import Placed, RowNotes, notes_of_rows, place
 from roicrop.planning.plan import Plan

@@ -8,8 +8,7 @@ from typing import Any
 
 from roicrop.commands.resume.keys import PatchKeys
 from roicrop.commands.resume.work import Resumable, Work
-from roicrop.planning.for_manifest import manifest_rows
-from roicrop.planning.mask_names import mask_names
+from roicrop.planning.for_store import manifest_rows, mask_names
 from roicrop.planning.matching import Group
 from roicrop.planning.plan import Plan
 from roicrop.records.lease import Lease

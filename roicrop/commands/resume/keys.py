@@ -17,7 +17,7 @@ from roicrop.files.urls import is_url, spelled
 from roicrop.files.walk import input_files
 from roicrop.geometry.arrays import Ints
 from roicrop.options.image_options import Stats, StatsOf
-from roicrop.planning.mask_names import numbering_stamp
+from roicrop.planning.for_store import numbering_stamp
 from roicrop.planning.matching import Group
 from roicrop.planning.plan import Plan
 from roicrop.records.journal import REVISION

@@ -20,14 +20,13 @@ from roicrop.options.parsers import parse_clause
 from roicrop.options.settings import Options
 from roicrop.planning.against.other_boxes import Against, OtherBoxes
 from roicrop.planning.checks import require_volume_names, usable_rows
-from roicrop.planning.claims import SameFrame, Unmatched, rows_by_volume
-from roicrop.planning.drawn_on import attach_drawn_on
-from roicrop.planning.later_where import apply_untested
+from roicrop.planning.given_boxes.claims import SameFrame, Unmatched, rows_by_volume
+from roicrop.planning.given_boxes.drawn_on import attach_drawn_on
+from roicrop.planning.given_boxes.later_where import apply_untested
 from roicrop.planning.matching import match, volumes_of_rows
 from roicrop.planning.placement import place
-from roicrop.regions.box_regions import BoxRegions
+from roicrop.regions.box_regions import BoxRegions, RegionReader
 from roicrop.regions.labels import LabelNames, left_out_warning, require_names
-from roicrop.regions.reader import RegionReader
 from roicrop.runtime.faults import Note, WarningKind
 from roicrop.runtime.schedule import Unreadable, each
 from roicrop.volumes.discovery.catalog import Catalog

@@ -11,7 +11,7 @@ from roicrop.geometry.arrays import Floats, Ints
 from roicrop.geometry.grid import Grid, transform
 from roicrop.geometry.iou import best_matches
 from roicrop.options.patch_options import PatchOptions
-from roicrop.planning.claims import SameFrame, Unmatched
+from roicrop.planning.given_boxes.claims import SameFrame, Unmatched
 from roicrop.planning.placement import Placed, joined, place
 from roicrop.runtime.faults import FaultKind
 from roicrop.volumes.discovery.catalog import Catalog

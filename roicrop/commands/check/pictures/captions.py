@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from roicrop.boxes.box_table import ANYWHERE, FROM, KIND
 from roicrop.commands.check.findings import percent
 from roicrop.commands.check.pictures.views import Picture
 from roicrop.commands.check.report import Report
@@ -11,7 +12,6 @@ from roicrop.commands.check.survey import Survey
 from roicrop.commands.check.table import FINDINGS, ODD, WHY
 from roicrop.diagnosis.labelled import ANY
 from roicrop.options.against_options import IOU, MATCH
-from roicrop.planning.more_boxes import ANYWHERE, FROM, KIND
 
 _CARRIED_SHOWN = 6
 _VALUE_LENGTH = 80

@@ -21,11 +21,11 @@ from roicrop.geometry.grid import Grid
 from roicrop.kernels.backend import CpuBackend
 from roicrop.options.against_options import MATCH
 from roicrop.options.image_options import MAIN, MASK, Normalize
-from roicrop.planning.copies import flips_of
 from roicrop.planning.frames import in_one_slice
 from roicrop.planning.images import Image
 from roicrop.planning.matching import Group
 from roicrop.planning.placement import place
+from roicrop.planning.randomness.copies import flips_of
 from roicrop.planning.volume_plan import VolumePlan, plan_volume
 from roicrop.runtime.schedule import BatchTask, Part, Unreadable, walk
 from roicrop.runtime.threads import WHOLE_VOLUME_THREADS

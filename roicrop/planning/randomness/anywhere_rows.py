@@ -4,14 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from roicrop.boxes.box_table import ANYWHERE, FROM, KIND
 from roicrop.errors import VolumeError
 from roicrop.geometry.arrays import Bools
-from roicrop.planning.anywhere import LabelledPlaces, lies_anywhere
 from roicrop.planning.matching import Group
-from roicrop.planning.more_boxes import ANYWHERE, FROM, KIND
-from roicrop.planning.patients import group_column
+from roicrop.planning.more_rows.patients import group_column
 from roicrop.planning.plan import Plan
-from roicrop.planning.within import labels_of, masked_by_within
+from roicrop.planning.randomness.anywhere import LabelledPlaces, lies_anywhere
+from roicrop.planning.randomness.within import labels_of, masked_by_within
 from roicrop.records.manifest import FOLD
 from roicrop.runtime.schedule import Unreadable, each
 from roicrop.runtime.threads import WHOLE_VOLUME_THREADS

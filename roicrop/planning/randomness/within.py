@@ -10,10 +10,10 @@ from roicrop.geometry.arrays import Bools, Floats, Ints
 from roicrop.geometry.grid import Grid, transform
 from roicrop.options.image_options import MAIN, MASK, ImageOptions
 from roicrop.options.settings import Taken
-from roicrop.planning.draws import Keys, Purpose, nth_voxels, uniform
 from roicrop.planning.images import Mask, open_images
 from roicrop.planning.matching import Group, PartnerError
 from roicrop.planning.plan import Plan
+from roicrop.planning.randomness.draws import Keys, Purpose, nth_voxels, uniform
 from roicrop.regions.mask_finder import MaskFinder
 from roicrop.volumes.discovery.catalog import Catalog
 

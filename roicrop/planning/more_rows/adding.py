@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from roicrop.boxes.box_table import TEXT, BoxTable, Shape, Space, Texts, texts
+from roicrop.boxes.box_table import FROM, KIND, TEXT, BoxTable, Shape, Space, Texts, texts
 from roicrop.errors import OptionError
 from roicrop.geometry.arrays import Bools, Floats, Ints
 from roicrop.geometry.grid import TIE, Grid, slice_index, transform
@@ -13,23 +13,19 @@ from roicrop.names import distinct
 from roicrop.options.patch_options import Center
 from roicrop.options.sample_options import MAX_MADE_ROWS
 from roicrop.planning import features
-from roicrop.planning.draws import keys_of
 from roicrop.planning.frames import frames_of
+from roicrop.planning.more_rows.tiles import tiling_of
 from roicrop.planning.placement import Placed, place
 from roicrop.planning.plan import Plan
-from roicrop.planning.tiles import tiling_of
+from roicrop.planning.randomness.draws import keys_of
 from roicrop.records.manifest import FOLD
 from roicrop.runtime.schedule import Unreadable, each
-
-FROM, KIND = "roicrop_from", "roicrop_kind"
-# The kind of a copy that has left its box.
-ANYWHERE = "anywhere"
 
 # Bounds the temporary arrays.
 _ROWS_AT_ONCE = 1 << 14
 
 
-def with_more_boxes(plan: Plan, *, draws_later: bool) -> Plan:
+def with_more_rows(plan: Plan, *, draws_later: bool) -> Plan:
     """With `draws_later`, a box gets the key of its copies, but no row for each of them."""
     more = plan.options.more
     group = None
@@ -65,14 +61,6 @@ def with_more_boxes(plan: Plan, *, draws_later: bool) -> Plan:
     if more.anywhere and not draws_later:
         plan = features.with_rows_anywhere(plan)
     return plan
-
-
-def rows_anywhere(rows: BoxTable, share: float | None) -> Bools:
-    """Return which rows are copies that have left their box. `share` is `--anywhere`."""
-    if not share or KIND not in rows.carried:
-        return np.zeros(len(rows), bool)
-    anywhere: Bools = rows.carried[KIND] == ANYWHERE
-    return anywhere
 
 
 def _negative(table: BoxTable) -> Bools:

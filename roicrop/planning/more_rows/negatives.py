@@ -20,17 +20,17 @@ from roicrop.geometry.arrays import Floats, Ints
 from roicrop.geometry.overlap import overlaps_any
 from roicrop.names import counted, distinct, safe_name
 from roicrop.options.settings import Options
-from roicrop.planning.claims import SameFrame, Unmatched, rows_by_volume
-from roicrop.planning.draws import Keys, keys_of, nth_key
-from roicrop.planning.gaps import mostly_in_gaps
+from roicrop.planning.given_boxes.claims import SameFrame, Unmatched, rows_by_volume
 from roicrop.planning.matching import Group, Matches
-from roicrop.planning.more_boxes import require_few_enough
-from roicrop.planning.negative_volumes import volumes_for_negatives
+from roicrop.planning.more_rows.adding import require_few_enough
+from roicrop.planning.more_rows.negative_volumes import volumes_for_negatives
+from roicrop.planning.more_rows.patients import GroupColumn
 from roicrop.planning.patches import final_frames
-from roicrop.planning.patients import GroupColumn
 from roicrop.planning.placement import Placed, place
 from roicrop.planning.plan import Plan
-from roicrop.planning.within import Within, labels_of, masked_by_within
+from roicrop.planning.randomness.draws import Keys, keys_of, nth_key
+from roicrop.planning.randomness.within import Within, labels_of, masked_by_within
+from roicrop.planning.slices.gaps import mostly_in_gaps
 from roicrop.runtime.faults import Fault, Note, WarningKind
 from roicrop.runtime.schedule import Unreadable, each
 from roicrop.runtime.threads import WHOLE_VOLUME_THREADS

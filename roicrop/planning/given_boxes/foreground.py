@@ -14,6 +14,7 @@ from roicrop.options.settings import Options
 from roicrop.planning.images import chosen_channels
 from roicrop.regions.box_regions import BoxRegions
 from roicrop.regions.region import Region, RegionSet, trimmed
+from roicrop.regions.region_rows import RegionRows
 from roicrop.regions.scan import Scan
 from roicrop.runtime.threads import WHOLE_VOLUME_THREADS, thread_pool
 from roicrop.volumes.discovery.catalog import Catalog
@@ -58,7 +59,9 @@ def _boxes_of(options: Options, catalog: Catalog, regions: BoxRegions, source: S
     assert found.header
     scan = Scan(found.header)
     file = BoxFile(path, options.reading, catalog.workers, lambda drawn_on: scan)
-    table = region_table(file, found.title, regions.rows([(found, None)], scan), scan)
+    table = region_table(
+        file, found.title, RegionRows(regions).of_sets([(found, None)], scan), scan
+    )
     empty = table.shape == Shape.NONE
     table.warning[empty] = f"No voxel is above {options.reading.foreground:g}."
     regions.files[table.file[0]] = []

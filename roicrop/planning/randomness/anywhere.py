@@ -10,8 +10,8 @@ from roicrop.geometry.arrays import Bools, Floats, Ints
 from roicrop.geometry.grid import Grid, transform
 from roicrop.geometry.overlap import shift_inside
 from roicrop.options.patch_options import PatchOptions
-from roicrop.planning.draws import Keys, Purpose, uniform
 from roicrop.planning.frames import Frames, by_volume_axes, snapped_centers
+from roicrop.planning.randomness.draws import Keys, Purpose, uniform
 
 
 def lies_anywhere(keys: Keys, numbers: Ints, share: float | None) -> Bools:

@@ -41,8 +41,9 @@ def tiling_of(rows: BoxTable, frames: Frames, overlap: Lengths) -> Tiling:
     return Tiling(counts, np.where(one, alone, first), np.where(one, alone, last))
 
 
-def as_tiles(frames: Frames, tiling: Tiling, numbers: Ints) -> Frames:
+def as_tiles(rows: BoxTable, frames: Frames, overlap: Lengths, numbers: Ints) -> Frames:
     """Move each frame to its tile. Tiles count from 1, x fastest; 0 leaves the frame as it is."""
+    tiling = tiling_of(rows, frames, overlap)
     counts = tiling.counts
     before = np.cumprod(counts, axis=1) / counts
     place = (numbers[:, None] - 1) // before % counts

@@ -1,22 +1,23 @@
-"""Which volumes give negatives."""
+"""Which volumes give negatives: not those that `--where` leaves out, nor masks among the scans."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import compress
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from roicrop.boxes.box_table import BoxTable
+from roicrop.boxes.box_table import BoxTable, Texts
 from roicrop.boxes.tabular.cells import Cells
-from roicrop.boxes.tabular.roles import listing
-from roicrop.errors import OptionError, VolumeError
+from roicrop.boxes.tabular.roles import find_column, listing
+from roicrop.boxes.tabular.where import apply_where
+from roicrop.errors import BoxFileError, OptionError, VolumeError
 from roicrop.files import is_file
-from roicrop.geometry.arrays import Ints
+from roicrop.geometry.arrays import Bools, Ints
 from roicrop.names import counted
 from roicrop.options.parsers import parse_clause
-from roicrop.planning.picked_volumes import Picking, pickings
 from roicrop.planning.plan import Plan
 from roicrop.runtime.faults import Note, WarningKind
 from roicrop.volumes.discovery.name_index import subject
@@ -29,6 +30,13 @@ _MASK_FILE = re.compile(rf"(.*[-_. ])?{_MASK_WORD}", re.IGNORECASE)
 _MASK_FOLDER = re.compile(rf"{_MASK_WORD}(tr|ts)?", re.IGNORECASE)
 # In `case_0001` the number is the subject's, and in `case_7_0001` a channel's.
 _CHANNEL_OF_CASE = re.compile(r"(.*\d.*)_000\d")
+
+
+class Picking(NamedTuple):
+    """One test that takes or leaves whole volumes, as `split==train` does."""
+
+    clause: str
+    takes: Bools  # for each volume
 
 
 def volumes_for_negatives(
@@ -129,3 +137,33 @@ def _is_named_as_mask(source: Source) -> bool:
     return bool(_MASK_FILE.fullmatch(stem(source.path.name))) or any(
         map(_MASK_FOLDER.fullmatch, folders)
     )
+
+
+def pickings(cells: Cells, volumes: list[Ints], clauses: Iterable[str]) -> list[Picking]:
+    """Return those of the tests that pick volumes. `volumes` holds each one's rows in `cells`.
+
+    The first of `cells` is the volume's name. A test of a column that it lacks is about boxes.
+    """
+    found = []
+    for clause in clauses:
+        name = parse_clause(clause)[0]
+        try:
+            column = 0 if name == "volume" else find_column(cells, name, "--where")
+        except BoxFileError:
+            continue
+        rows = _deciding_rows(np.strings.strip(cells.columns[column]), volumes, is_name=not column)
+        if rows is not None:
+            passing, _ = apply_where(cells, (clause,), {"volume": 0})
+            found.append(Picking(clause, passing[rows]))
+    return found
+
+
+def _deciding_rows(cells: Texts, volumes: list[Ints], *, is_name: bool) -> Ints | None:
+    """Return a row for each volume, or None if one has several values. Empty cells do not count."""
+    deciding = np.zeros(len(volumes), np.int64)
+    for n, rows in enumerate(volumes):
+        filled = rows[cells[rows] != ""]
+        if len(filled) and not is_name and (cells[filled] != cells[filled[0]]).any():
+            return None
+        deciding[n] = filled[0] if len(filled) else rows[0]
+    return deciding

@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 
-from roicrop.planning.foreground import read_foreground
+from roicrop.planning.given_boxes.foreground import read_foreground
 from roicrop.planning.matching import Group
 from roicrop.planning.plan import Plan
-from roicrop.regions.box_regions import RowRegion
 from roicrop.regions.contour_voxels import UnfillableError
 from roicrop.regions.masks import PaintedMask, painted_header
 from roicrop.regions.region import Voxels
+from roicrop.regions.region_rows import RegionRows, RowRegion
 from roicrop.regions.scan import Scan
 from roicrop.volumes.volume import Header
 
@@ -66,9 +66,9 @@ def own_mask(plan: Plan, group: Group, header: Header) -> PaintedMask:
 
 def _regions_in(plan: Plan, group: Group, file: str, scan: Scan) -> Iterator[RowRegion]:
     if plan.options.reading.foreground is None:
-        return plan.inputs.regions.rows_of_files(plan.inputs.regions.files[file], scan)
+        return RegionRows(plan.inputs.regions).of_files(plan.inputs.regions.files[file], scan)
     found = read_foreground(plan.options, plan.inputs.volumes, group.source)
-    return plan.inputs.regions.rows([(found, None)], scan)
+    return RegionRows(plan.inputs.regions).of_sets([(found, None)], scan)
 
 
 def _voxels(own: RowRegion, scan: Scan) -> Voxels | None:

@@ -20,7 +20,7 @@ from roicrop.planning.volume_plan import VolumePlan
 from roicrop.runtime.faults import Fault
 
 if TYPE_CHECKING:
-    from roicrop.planning.own_regions import OwnVoxels
+    from roicrop.planning.other_images.own_regions import OwnVoxels
 
 OVERLAP = "regions overlap in the patch's slices, and where they do the smaller wins"
 _NO_VOXEL = Fault(

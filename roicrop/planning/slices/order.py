@@ -21,7 +21,7 @@ _NUDGE = 1e-6
 def slices_by_uid(rows: BoxTable, header: Header) -> Ints:
     """Return the slice of each 2D row whose volume is one image's SOPInstanceUID, else -1."""
     found = np.full(len(rows), -1)
-    if not rows.flat.any() or len(header.instance_uids) < 2:
+    if not rows.flat.any():
         return found
     slice_of = {uid: k for k, own in enumerate(header.instance_uids) for uid in own}
     found[rows.flat] = [slice_of.get(text, -1) for text in rows.volume[rows.flat].tolist()]

@@ -9,13 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from roicrop.boxes.box_table import BoxTable, rows_anywhere
 from roicrop.geometry.arrays import Bools, Floats, Ints
 from roicrop.geometry.grid import Grid
 from roicrop.options.patch_options import PatchOptions
 from roicrop.options.sample_options import SampleOptions
-from roicrop.planning.anywhere import centers_anywhere
-from roicrop.planning.draws import Keys, Purpose, uniform
 from roicrop.planning.frames import THIRD, Frames, kept_inside
+from roicrop.planning.randomness.anywhere import centers_anywhere
+from roicrop.planning.randomness.draws import Keys, Purpose, uniform
 
 
 class Draws(NamedTuple):
@@ -25,6 +26,20 @@ class Draws(NamedTuple):
     numbers: Ints  # from 1
     anywhere: Bools  # it leaves its box
     within_mm: Floats | None  # (N, 3): where in `--within` it then lies, if that is given
+
+
+def drawn_frames(
+    rows: BoxTable, frames: Frames, grid: Grid, patch: PatchOptions, more: SampleOptions
+) -> Frames:
+    """Return where the copies lie that one volume's rows stand for."""
+    made = rows.made
+    assert made.draw_key is not None
+    assert made.copy_number is not None
+    anywhere = rows_anywhere(rows, more.anywhere)
+    draws = Draws(
+        made.draw_key, made.copy_number, anywhere, made.anchor_mm if more.within else None
+    )
+    return draw_copies(frames, draws, [grid], np.zeros(len(rows), np.int64), patch, more)
 
 
 def draw_copies(

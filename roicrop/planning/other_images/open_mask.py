@@ -10,6 +10,7 @@ from roicrop.errors import VolumeError
 from roicrop.options.image_options import MASK
 from roicrop.planning.matching import mask_error
 from roicrop.planning.plan import Plan
+from roicrop.regions.box_regions import RegionReader
 from roicrop.regions.combining import shared_grid
 from roicrop.regions.contour_voxels import UnfillableError
 from roicrop.regions.frame_voxels import grid_of_frames
@@ -24,7 +25,6 @@ from roicrop.regions.masks import (
     channels_header,
     painted_header,
 )
-from roicrop.regions.reader import RegionReader
 from roicrop.regions.region import Region, Voxels
 from roicrop.regions.scan import Scan
 from roicrop.regions.sources.label_map import one_hot_regions

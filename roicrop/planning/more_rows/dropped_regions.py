@@ -10,7 +10,7 @@ from roicrop.boxes.read_boxes import read_boxes
 from roicrop.errors import VolumeError
 from roicrop.geometry.arrays import Ints
 from roicrop.options.settings import Options
-from roicrop.planning.claims import rows_by_volume
+from roicrop.planning.given_boxes.claims import rows_by_volume
 from roicrop.planning.matching import Matches, match
 from roicrop.regions.box_regions import BoxRegions
 from roicrop.volumes.discovery.catalog import Catalog

@@ -13,9 +13,9 @@ from roicrop.files import as_unpacked
 from roicrop.files.walk import from_record
 from roicrop.names import counted, holds_number, safe_name
 from roicrop.options.column_roles import plain_name
-from roicrop.planning.claims import rows_by_volume
-from roicrop.planning.draws import keys_of
+from roicrop.planning.given_boxes.claims import rows_by_volume
 from roicrop.planning.plan import Plan
+from roicrop.planning.randomness.draws import keys_of
 from roicrop.runtime.faults import Note, WarningKind
 from roicrop.volumes.discovery.catalog import Catalog
 from roicrop.volumes.discovery.channel_files import ChannelFiles

@@ -8,10 +8,10 @@ import numpy as np
 from roicrop.geometry.arrays import Floats, Ints
 from roicrop.geometry.grid import transform
 from roicrop.options.patch_options import Center
-from roicrop.planning.draws import Keys, Purpose, keys_of, nth_voxels, uniform
 from roicrop.planning.matching import Group
-from roicrop.planning.own_regions import own_regions
+from roicrop.planning.other_images.own_regions import own_regions
 from roicrop.planning.plan import Plan
+from roicrop.planning.randomness.draws import Keys, Purpose, keys_of, nth_voxels, uniform
 from roicrop.regions.region import Voxels
 from roicrop.runtime.schedule import Unreadable, each
 from roicrop.runtime.threads import WHOLE_VOLUME_THREADS

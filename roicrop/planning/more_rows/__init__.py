@@ -1,0 +1,1 @@
+"""Rows beyond the given ones: slices, tiles, copies and negatives, and every row's fold."""

@@ -1,0 +1,1 @@
+"""A volume's mask and `--with` images."""
