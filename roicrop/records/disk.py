@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import TYPE_CHECKING, Any
 
 from isal import isal_zlib
 
@@ -78,24 +78,21 @@ def whole_file(
 ) -> Iterator[Path]:
     """Yield a temporary path, and give the file its name only once the block has written it."""
     temporary = temporary or unfinished(path)
-    with _renaming(temporary, path, check):
-        yield temporary
-
-
-@contextmanager
-def _renaming(temporary: Path | str, path: Path | str, check: Check) -> Iterator[None]:
-    """Rename the file after the block, or remove it if the block fails."""
     check()
-    with writing(path):
-        try:
-            yield
-            check()
-            os.replace(temporary, path)  # noqa: PTH105 (see write_whole)
-        except BaseException:
-            with suppress(OSError, UnicodeEncodeError, OutputError):
-                check()  # or the temporary file may be the other run's by now
-                Path(temporary).unlink()
+    try:
+        yield temporary
+        check()
+        temporary.replace(path)
+    except BaseException:
+        with writing(path):
+            _discard(temporary, check)
             raise
+
+
+def _discard(temporary: Path | str, check: Check) -> None:
+    with suppress(OSError, UnicodeEncodeError, OutputError):
+        check()  # or the temporary file may be the other run's by now
+        Path(temporary).unlink()
 
 
 def scratch_path(out: Path) -> Path:
@@ -124,21 +121,34 @@ def create_once(path: Path, text: str, scratch: Path) -> bool:
 def write_whole(
     path: Path | str, *pieces: bytes | memoryview, check: Check = _no_lease
 ) -> Checksum:
-    """Write a `whole_file`. This avoids pathlib, which takes as long as a small patch does."""
-    folder, name = os.path.split(path)
-    temporary = os.path.join(folder, f".{name}.part")  # noqa: PTH118
-    with _renaming(temporary, path, check), _new_file(temporary, check) as file:
-        return write_pieces(file.fileno(), list(pieces))
-
-
-def _new_file(path: str, check: Check) -> BinaryIO:
-    """Never reuse a file that was left here, which a suspended run may still have open."""
+    """Write a `whole_file`. Paths and context managers would take as long as a small patch does."""
+    folder, slash, name = os.fspath(path).rpartition("/")
+    temporary = f"{folder}{slash}.{name}.part"
+    check()
     try:
-        return open(path, "xb", buffering=0)  # noqa: PTH123
+        descriptor = _new_file(temporary, check)
+        try:
+            checksum = write_pieces(descriptor, list(pieces))
+        finally:
+            os.close(descriptor)
+        check()
+        os.replace(temporary, path)  # noqa: PTH105
+    except BaseException:
+        with writing(path):
+            _discard(temporary, check)
+            raise
+    return checksum
+
+
+def _new_file(path: str, check: Check) -> int:
+    """Never reuse a file that was left here, which a suspended run may still have open."""
+    flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+    try:
+        return os.open(path, flags, 0o666)
     except FileExistsError:
         check()
         Path(path).unlink()
-        return Path(path).open("xb", buffering=0)
+        return os.open(path, flags, 0o666)
 
 
 def write_pieces(descriptor: int, pieces: Pieces, before: Checksum = (0, 0)) -> Checksum:

@@ -29,6 +29,8 @@ DONE = "done.jsonl"
 # Each finished row names the revision that cut it. `store/migrations.py` says when to raise this.
 REVISION = 2
 
+_ENCODER = json.JSONEncoder(separators=(",", ":"), check_circular=False)
+
 
 class Start(TypedDict):
     """The line that opens an attempt."""
@@ -108,7 +110,7 @@ def journal_paths(out: Path) -> list[Path]:
 
 
 def as_line(item: object) -> bytes:
-    return json.dumps(item, separators=(",", ":")).encode() + b"\n"
+    return _ENCODER.encode(item).encode() + b"\n"
 
 
 def read_lines(path: Path, known: Container[int] = ()) -> Iterator[tuple[int, dict[str, Any]]]:

@@ -68,8 +68,10 @@ def format_numbers(numbers: Iterable[float]) -> str:
 
 @lru_cache(256)  # most of a row's numbers are those of the row before
 def format_number(number: float) -> str:
-    # Nine decimals of a millimetre hide rounding noise, and adding 0.0 hides a negative zero.
-    return f"{round(number, 9) + 0.0:.15g}"
+    """Nine decimals of a millimetre hide rounding noise."""
+    if 1e-4 <= abs(number) < 1e6:  # the same text as below, in half the time
+        return f"{number:.9f}".rstrip("0").rstrip(".")
+    return f"{round(number, 9) + 0.0:.15g}"  # adding 0.0 hides a negative zero
 
 
 @lru_cache(256)

@@ -1,6 +1,7 @@
 """An outcome as a row of the manifest."""
 
 import math
+import operator
 import re
 from collections.abc import Callable
 from functools import cached_property
@@ -20,8 +21,6 @@ from roicrop.records.manifest import (
     format_numbers,
     path_columns,
 )
-
-_LINE_END = re.compile(r"(:?)\n *")
 
 
 @frozen(eq=False)
@@ -82,14 +81,16 @@ class ManifestRows:
         index = outcome.index
         notes = [*self.notes_of(index), *outcome.notes]
         message = outcome.fault.message if outcome.fault else "; ".join(filter(None, notes))
+        if "\n" in message:
+            message = re.sub(r"(:?)\n *", lambda match: ": " if match[1] else "; ", message)
         return [
             self.ids[index],
             outcome.status,
-            _LINE_END.sub(lambda match: ": " if match[1] else "; ", message),
-            *(paths.get(column, "") for column in self._path_columns),
+            message,
+            *[paths.get(column, "") for column in self._path_columns],
             *self._source_cells(index),
             *placement,
-            *(column[index] for column in self._carried),
+            *[column[index] for column in self._carried],
             self.keys[index],
         ]
 
@@ -101,12 +102,12 @@ def placement_cells(placement: Placement | None) -> list[str]:
     affine, size, inside, covered, box_in_patch, fill = placement
     # NumPy takes several times as long over so few numbers.
     left, back, up, last = affine.tolist()
-    i, j, k = ((side - 1) / 2 for side in size.tolist())
+    i, j, k = [(side - 1) / 2 for side in size.tolist()]
     center = [row[3] + (row[0] * i + row[1] * j + row[2] * k) for row in (left, back, up)]
     spacing = map(math.hypot, left[:3], back[:3], up[:3])
     return [
         *map(format_float, [*center, *spacing, inside, covered]),
         format_numbers(box_in_patch.tolist()),
         "" if inside == 1 else "edge" if fill is None else format_float(fill),
-        format_numbers([*(-number for number in left + back), *up, *last]),  # from LPS to RAS
+        format_numbers([*map(operator.neg, left + back), *up, *last]),  # from LPS to RAS
     ]

@@ -87,6 +87,7 @@ def finish(out: Path, lease: Lease, journal: Path | None = None) -> Attempts:
                     done.write(line)
                     if "key" in entry:
                         listed.add(entry)
+                    if held and "key" in entry:
                         held.pop(_volume_and_id(entry, columns), None)
                     add_boxes(entry)
                     yield _cells_today(entry, columns)

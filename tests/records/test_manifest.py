@@ -2,6 +2,7 @@ import csv
 import io
 import json
 
+import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given
@@ -9,7 +10,7 @@ from hypothesis import strategies as st
 
 import roicrop
 from roicrop.names import distinct, safe_name
-from roicrop.records.manifest import columns_of, write_manifest
+from roicrop.records.manifest import columns_of, format_number, write_manifest
 from tests.helpers import corners, noise, run, tree, write_dicom, write_nifti, write_table
 
 COLUMNS = [
@@ -128,3 +129,10 @@ def test_a_column_of_floats_shows_that_in_its_first_row(volume, tmp_path, comman
 
 def test_the_text_of_a_csv_file_is_carried_as_it_is(crop):
     assert [row["lesion"] for row in crop({"lesion": "1"}, {"lesion": "1.10"})] == ["1", "1.10"]
+
+
+def test_a_number_has_nine_decimals_and_at_most_fifteen_digits():
+    rng = np.random.default_rng(0)
+    numbers = (rng.normal(size=20_000) * 10.0 ** rng.integers(-11, 11, 20_000)).tolist()
+    for number in [*numbers, *map(round, numbers), 1e-4, 9.99999e-5, 999_999.999_999_999_9, -0.0]:
+        assert format_number(number) == f"{round(number, 9) + 0.0:.15g}"

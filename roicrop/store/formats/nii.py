@@ -16,6 +16,7 @@ from roicrop.volumes.formats.nifti_fields import (
     NIFTI1_BYTES,
     NIFTI2_BYTES,
     REAL_TYPES,
+    Fields,
     fields_of,
     set_forms,
 )
@@ -66,20 +67,23 @@ def patch_header(
 ) -> bytes:
     """Return `nifti_header`'s bytes, sooner: a volume's patches mostly differ only in place."""
     axes = patch_to_world[:3, :3].tobytes()
-    block = bytearray(_header_at_origin(patch_czyx.shape, patch_czyx.dtype, axes, time_step))
-    fields = fields_of(block, len(block) - 4, big_endian=False)
-    fields["qoffset"] = fields["srow"][:, 3] = (LPS_TO_RAS @ patch_to_world[:, 3])[:3]
+    at_origin, layout = _header_at_origin(patch_czyx.shape, patch_czyx.dtype, axes, time_step)
+    block = bytearray(at_origin)
+    fields: Fields = np.ndarray((), layout, block)
+    fields["qoffset"] = fields["srow"][:, 3] = LPS_TO_RAS.dot(patch_to_world[:, 3])[:3]
     return bytes(block)
 
 
 @lru_cache(64)
 def _header_at_origin(
     shape: tuple[int, ...], dtype: np.dtype[Any], axes: bytes, time_step: TimeStep | None
-) -> bytes:
+) -> tuple[bytes, np.dtype[Any]]:
+    """Return the header, and the layout of its fields."""
     patch_to_world = np.eye(4)
     patch_to_world[:3, :3] = np.frombuffer(axes).reshape(3, 3)
     voxels = np.broadcast_to(np.zeros((), dtype), shape)
-    return nifti_header(voxels, patch_to_world, time_step=time_step)
+    header = nifti_header(voxels, patch_to_world, time_step=time_step)
+    return header, fields_of(bytearray(header), len(header) - 4, big_endian=False).dtype
 
 
 def _encode(patch_czyx: NDArray[Any], patch_to_world: Floats, time_step: TimeStep | None) -> Pieces:

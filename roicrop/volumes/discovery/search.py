@@ -40,10 +40,10 @@ LIST_SUFFIXES = (".txt", ".lst", ".list", ".s5cmd")
 # A tree can hold millions of files that end so, which need no closer look at their names.
 _USUAL_SUFFIX = ".dcm"
 
-_ARCHIVE = re.compile(r"\.(7z(\.001)?|rar|tar\.\w+|tbz2?|txz|tzst)$", re.IGNORECASE)
-_OTHER_FORMAT = re.compile(
-    r"\.(h5|hdf5?|np[yz]|b2nd|tiff?|vt[ki]|brik|nii\.xz|(nrrd|mh[ad]|mnc|mif|brik)\.gz)$",
-    re.IGNORECASE,
+# Most runs never match these, so they are not compiled ahead.
+_ARCHIVE = r"(?i)\.(7z(\.001)?|rar|tar\.\w+|tbz2?|txz|tzst)$"
+_OTHER_FORMAT = (
+    r"(?i)\.(h5|hdf5?|np[yz]|b2nd|tiff?|vt[ki]|brik|nii\.xz|(nrrd|mh[ad]|mnc|mif|brik)\.gz)$"
 )
 _CHUNKED_SUFFIXES = (".zarr", ".n5")
 _CHUNKED_MARKS = (".zarray", ".zgroup", "zarr.json")
@@ -240,9 +240,9 @@ def _why_unread(file: Path | files.Entry, *, beside_dicom: bool = False) -> Unre
     """
     if files.is_archive(file):
         return Unread.FAULTY_ARCHIVE
-    if _ARCHIVE.search(file.name):
+    if re.search(_ARCHIVE, file.name):
         return Unread.ARCHIVE
-    if _OTHER_FORMAT.search(file.name):
+    if re.search(_OTHER_FORMAT, file.name):
         return Unread.OTHER_FORMAT
     if file.name.lower().endswith(PACKED_SUFFIXES) and is_packed_dicom(Path(file)):
         return None if files.exists(Path(file).with_suffix("")) else Unread.PACKED_DICOM
