@@ -4,8 +4,8 @@ A journal is JSON Lines, only ever appended to. Each attempt writes a `start`, t
 before the files that they name, a line for each of its rows, and an `end`. So a kill at any moment
 leaves a true record and no file unaccounted for. Merging leaves one journal, `done.jsonl`.
 
-A row's line lists its cells in the order of the `columns` in its `start`. A `held` line keeps an
-earlier row's files, which the manifest does not list while its scan is away.
+A row's line lists its cells in the order of the `columns` in its `start`. A row is *held* while its
+scan is away: its files stay and a `held` line records them, but the manifest does not list them.
 """
 
 import json
@@ -169,7 +169,7 @@ def last_attempt(path: Path) -> Attempt | None:
     return attempt
 
 
-# Looking a status up here gives a million rows the same string, where each would have its own.
+# Rows share these three strings. A million copies of them would take 50 MB.
 _STATUSES = {status: status for status in ("ok", "skipped", "failed")}
 
 

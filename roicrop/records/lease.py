@@ -132,8 +132,8 @@ class Lease:
                 "Let that run finish.",
             )
 
-    def while_held(self, items: Iterable[_Item]) -> Iterator[_Item]:
-        """Check before each item, and after the last."""
+    def checking(self, items: Iterable[_Item]) -> Iterator[_Item]:
+        """Yield the items, with a `check` before each and after the last."""
         for item in items:
             self.check()
             yield item

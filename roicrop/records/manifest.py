@@ -24,6 +24,7 @@ PLACEMENT = (
 # Only under --folds.
 FOLD = "roicrop_fold"
 FLOAT_COLUMNS = {*PLACEMENT} - {"box_in_patch", "affine_ras"}
+# What the box file calls the row's volume. It is not the digest that a journal calls `key`.
 KEY = "roicrop_key"
 RESERVED_PREFIX = "roicrop_"
 
@@ -85,6 +86,7 @@ def as_float(cell: str) -> str:
 
 
 def guarded(cell: str) -> str:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
     return f"'{cell}" if _FORMULA.match(cell) and not _NUMBERS.fullmatch(cell) else cell
 
 
@@ -93,7 +95,7 @@ def unguarded(cell: str) -> str:
 
 
 def write_manifest(file: TextIO, columns: list[str], rows: Iterable[list[str]]) -> None:
-    """The rows are changed in place."""
+    """Write the header and the rows, whose cells are `guarded` in place."""
     plain = csv.writer(file, lineterminator="\n")
     # The csv module quotes a carriage return only if it is the line end.
     quoted = csv.writer(file, lineterminator="\n", quoting=csv.QUOTE_ALL)

@@ -24,7 +24,7 @@ RECORD = "run.json"
 FORMAT_VERSION = 1
 # The key of the direction that the patches share, unless --orient gives a code.
 DIRECTION, NATIVE = "direction", "native"
-# The key of what `--from` needs to repeat the run, and a resume may change. Releases wrote none.
+# The key of what `--from` needs to repeat the run, and a resume may change. It may be absent.
 TO_REPEAT = "to_repeat"
 # In place of a path, for label names that were given in Python.
 A_DICT = "a dict"

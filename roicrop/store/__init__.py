@@ -1,1 +1,1 @@
-"""The output folder: patch files, the manifest, run.json, and resuming."""
+"""Writing an output folder: claiming it, its patch files, and merging its journals."""

@@ -23,7 +23,7 @@ from roicrop.records.journal import (
 from roicrop.records.manifest import MANIFEST, Row
 
 # A file's path, size and CRC, as a journal has them.
-Claim = tuple[Any, ...]
+RecordedFile = tuple[Any, ...]
 
 # How a row that is cut again differs from its earlier self. The summary says "3 since ...".
 MOVED = "the box, or the header of its scan, has changed"
@@ -38,17 +38,17 @@ class Finished:
     id: str
     volume: str
     box_file: str
-    key: str
+    key: str  # "" if it is known only from the manifest
     origin: str | None
     revision: int
     unverified: bool
     files: dict[str, list[int]]
-    sharing: int
+    sharing: int  # how many rows share its tar
     stored: tuple[Path, int] | Entry  # a journal and an offset, if it came from one
     columns: list[str]  # of the attempt that cut it
 
     @property
-    def claims(self) -> list[Claim]:
+    def recorded_files(self) -> list[RecordedFile]:
         return [(name, *sums) for name, sums in self.files.items()]
 
     def entry(self) -> Entry:
@@ -64,7 +64,7 @@ class Earlier:
 
     finished: list[Finished]  # the latest for each volume and id
     known_files: set[str]  # every file that roicrop has written there, or meant to
-    unjournaled_files: list[str]
+    unjournaled_files: list[str]  # those of them that only the manifest lists
 
 
 @frozen

@@ -11,7 +11,7 @@ from roicrop.records.journal import journal_paths, read_lines
 from roicrop.records.lease import Lease
 from roicrop.runtime.schedule import chunks
 from roicrop.runtime.threads import thread_pool
-from roicrop.store.earlier import Claim
+from roicrop.store.earlier import RecordedFile
 from roicrop.store.formats import output_format
 from roicrop.store.held_files import held_names, located
 
@@ -61,12 +61,14 @@ def save_copies(out: Path, names: Iterable[str], lease: Lease) -> None:
             shutil.copyfile(source, temporary)
 
 
-def differing_files(out: Path, claims: Iterable[Claim], jobs: int, *, read_files: bool) -> set[str]:
+def differing_files(
+    out: Path, recorded_files: Iterable[RecordedFile], jobs: int, *, read_files: bool
+) -> set[str]:
     """Return the files that are gone, or not as the journals have them."""
     held = held_names(out)
 
-    def holds(claim: Claim) -> bool:
-        name, size, crc = claim
+    def is_intact(file: RecordedFile) -> bool:
+        name, size, crc = file
         path = located(out, name) if name in held else out / name
         if read_files:
             return disk.checksum_of(path) == (size, crc)
@@ -75,8 +77,7 @@ def differing_files(out: Path, claims: Iterable[Claim], jobs: int, *, read_files
     differing: set[str] = set()
     with thread_pool(jobs) as pool:
         # A folder that was copied without its journals has no checksums.
-        for some in chunks(sorted(claim for claim in claims if len(claim) > 1)):
-            differing.update(
-                c[0] for c, ok in zip(some, pool.map(holds, some), strict=True) if not ok
-            )
+        for some in chunks(sorted(file for file in recorded_files if len(file) > 1)):
+            intact = zip(some, pool.map(is_intact, some), strict=True)
+            differing.update(name for (name, _, _), ok in intact if not ok)
     return differing

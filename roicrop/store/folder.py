@@ -152,14 +152,14 @@ def _clear(out: Path, lease: Lease, names_file: str | None) -> None:
     from roicrop.store.held_files import held_names, remove_held
 
     unjournaled = {name for entry, _ in unjournaled_entries(out) for name in entry["files"]}
-    disk.remove(out, lease.while_held(unjournaled))
-    remove_held(out, lease.while_held(held_names(out)))
+    disk.remove(out, lease.checking(unjournaled))
+    remove_held(out, lease.checking(held_names(out)))
     (out / MANIFEST).unlink(missing_ok=True)
     if has_patch_boxes(read_record(out)):
         (out / PATCH_BOXES).unlink(missing_ok=True)
     for journal in journal_paths(out):
         named = (name for _, item in read_lines(journal) for name in files_named(item))
-        disk.remove(out, lease.while_held(named))
+        disk.remove(out, lease.checking(named))
         journal.unlink()
     if not names_file or Path(names_file).resolve() != (out / LABELS).resolve():
         _remove_labels(out)

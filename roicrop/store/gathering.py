@@ -161,8 +161,8 @@ def _require_whole(shards: list[_Shard], format: str) -> None:
 
 
 def _differing(folder: Path, checksums: dict[str, list[int]]) -> set[str]:
-    claims = [(name, *sums) for name, sums in checksums.items()]
-    return differing_files(folder, claims, usable_cores(), read_files=True)
+    recorded_files = [(name, *sums) for name, sums in checksums.items()]
+    return differing_files(folder, recorded_files, usable_cores(), read_files=True)
 
 
 def _bring(shard: _Shard, out: Path, format: str, lease: Lease) -> Path:

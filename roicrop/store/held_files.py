@@ -1,7 +1,7 @@
 """Where the files of held rows wait, in the formats whose readers take a whole folder.
 
-A row is held while its scan is away. WebDataset and nnU-Net never see the manifest, and would
-train on its files. The journals go on calling those by their usual paths.
+A row is held while its scan is away. WebDataset and nnU-Net never see the manifest, so they would
+train on that row's files. The journals still name those by their usual paths.
 """
 
 import shutil
@@ -27,8 +27,8 @@ def located(out: Path, name: str) -> Path:
 
 def put_aside(out: Path, names: set[str], lease: Lease) -> None:
     """Have these files wait, and remove any others that were waiting."""
-    _move(out, out / HELD, lease.while_held(names))
-    remove_held(out, lease.while_held(held_names(out) - names))
+    _move(out, out / HELD, lease.checking(names))
+    remove_held(out, lease.checking(held_names(out) - names))
 
 
 def bring_back(out: Path, names: Iterable[str]) -> None:

@@ -34,7 +34,7 @@ class ManifestRows:
     volumes: Texts
     box_files: Texts
     box_rows: Ints  # 0 where no row of a file gave the box
-    keys: Texts
+    keys: Texts  # the cells of `roicrop_key`
     # These two are worked out only when they are needed.
     read_carried: Callable[[], list[Texts]]
     notes_of: Callable[[int], list[str]]

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -41,12 +41,12 @@ _OPEN_AT_ONCE = 64
 def merge(out: Path) -> Attempts:
     """Join the shards of a folder. Raises, naming them, while any is unfinished."""
     read_record(out)
-    _complete(out, read_attempts(out))
+    _require_complete(out, read_attempts(out))
     with Lease(out) as lease:
         return finish(out, lease)
 
 
-def _complete(out: Path, attempts: Attempts | None) -> Attempts:
+def _require_complete(out: Path, attempts: Attempts | None) -> Attempts:
     if attempts is None:
         raise OutputError(f"No shard has started in {out}.", "Run crop or submit first.")
     if missing := attempts.unfinished():
@@ -68,43 +68,23 @@ def _complete(out: Path, attempts: Attempts | None) -> Attempts:
 
 def finish(out: Path, lease: Lease, journal: Path | None = None) -> Attempts:
     """Merge, under the lease of the whole folder. Each step can be taken again after a kill."""
-    attempts = _complete(out, read_attempts(out, journal))
+    attempts = _require_complete(out, read_attempts(out, journal))
     start = attempts.newest.start | {"shard": 0, "shards": 1}
-    columns = start["columns"]
-    held = {_volume_and_id(line["held"], columns): line for line in _held_lines(attempts)}
     name = read_record(out)["options"].get("format")
     format = formats.output_format(name) if name in FORMATS else None
-    listed = _Listed()
+    listed = _Listed(start["columns"], _held_lines(attempts))
 
-    # The old journals go last: until then, they are all that knows of the stale files.
+    # The old journals go last, since only they know of the stale files.
     with lease.whole_file(out / disk.STATE / DONE) as new_journal:
         with new_journal.open("wb") as done:
             done.write(as_line({"start": start}))
-
-            def rows(add_boxes: Callable[[Entry], None]) -> Iterator[list[str]]:
-                for line in _lines_in_order(attempts):
-                    entry: Entry = json.loads(line.decode())
-                    done.write(line)
-                    if "key" in entry:
-                        listed.add(entry)
-                    if held and "key" in entry:
-                        held.pop(_volume_and_id(entry, columns), None)
-                    add_boxes(entry)
-                    yield _cells_today(entry, columns)
-
-            with (
-                lease.whole_file(out / MANIFEST) as path,
-                _writing_boxes(out, start, lease) as add_boxes,
-            ):
-                with path.open("w", encoding="utf-8", errors="replace", newline="") as manifest:
-                    write_manifest(manifest, columns, rows(add_boxes))
-                listed.require_consistent(out)
-            done.writelines(map(as_line, held.values()))
-            waiting = {name for line in held.values() for name in line["held"]["files"]}
-            waiting -= listed.files
+            _write_tables(out, start, _copied(attempts, done), listed, lease)
+            done.writelines(map(as_line, listed.held.values()))
+            held_files = {name for line in listed.held.values() for name in line["held"]["files"]}
+            held_files -= listed.files
             if format and format.describe:
-                entries = lease.while_held(map(json.loads, _lines_in_order(attempts)))
-                if described := format.describe(out, columns, entries):
+                entries = lease.checking(map(json.loads, _lines_in_order(attempts)))
+                if described := format.describe(out, start["columns"], entries):
                     done.write(as_line({"intend": described}))
                     listed.files.update(described)
             done.write(as_line({"end": True}))
@@ -114,26 +94,59 @@ def finish(out: Path, lease: Lease, journal: Path | None = None) -> Attempts:
         if format and format.read_by_folder:
             from roicrop.store.held_files import put_aside
 
-            put_aside(out, waiting, lease)
-        _remove_stale(out, listed.files | waiting, attempts.in_order()[-1], lease)
+            put_aside(out, held_files, lease)
+        _remove_stale(out, listed.files | held_files, attempts.in_order()[-1], lease)
 
     with disk.writing(out):
-        for path in lease.while_held((out / disk.STATE).iterdir()):
+        for path in lease.checking((out / disk.STATE).iterdir()):
             if path.name not in (DONE, lease.path.name) and not path.is_dir():
                 path.unlink(missing_ok=True)
     return attempts
 
 
+def _copied(attempts: Attempts, done: BinaryIO) -> Iterator[Entry]:
+    """Yield each row's entry in the manifest's order, and copy its line to the new journal."""
+    for line in _lines_in_order(attempts):
+        done.write(line)
+        yield json.loads(line.decode())
+
+
+def _write_tables(
+    out: Path, start: Start, entries: Iterable[Entry], listed: "_Listed", lease: Lease
+) -> None:
+    """Write the manifest, and patch_boxes.csv if the run has it. `listed` is told of each row."""
+
+    def rows(add_boxes: Callable[[Entry], None]) -> Iterator[list[str]]:
+        for entry in entries:
+            if "key" in entry:
+                listed.add(entry)
+            add_boxes(entry)
+            yield _cells_today(entry, start["columns"])
+
+    with lease.whole_file(out / MANIFEST) as path, _writing_boxes(out, start, lease) as add_boxes:
+        with path.open("w", encoding="utf-8", errors="replace", newline="") as manifest:
+            write_manifest(manifest, start["columns"], rows(add_boxes))
+        listed.require_consistent(out)
+
+
 class _Listed:
     """What the manifest's finished rows have, taken together."""
 
-    def __init__(self) -> None:
+    def __init__(self, columns: list[str], held: Iterable[Held]) -> None:
+        self._columns = columns
+        # The held rows that no finished row has replaced.
+        self.held = {self._volume_and_id(line["held"]): line for line in held}
         self.files: set[str] = set()
         self.devices: set[str] = set()
         self._revisions: set[int] = set()
         self._unlisted: Counter[str] = Counter()  # for each tar, its samples that no row has yet
 
+    def _volume_and_id(self, entry: Entry) -> tuple[str, str]:
+        return cell(entry, "volume", self._columns), cell(entry, "id")
+
     def add(self, entry: Entry) -> None:
+        if self.held:
+            self.held.pop(self._volume_and_id(entry), None)
         self.devices.add(entry.get("device", ""))
         self._revisions.add(revision_of(entry))
         self.files.update(entry["files"])
@@ -146,7 +159,7 @@ class _Listed:
             raise OutputError(
                 f"{out} cannot be merged: two releases of roicrop cut its shards.", hint
             )
-        for name in +self._unlisted:
+        for name in (name for name, count in self._unlisted.items() if count > 0):
             raise OutputError(
                 f"{out} cannot be merged: {name} holds samples that another shard has cut again "
                 "or dropped.",
@@ -164,10 +177,6 @@ def _writing_boxes(
     return writing_patch_boxes(out, start, lease)
 
 
-def _volume_and_id(entry: Entry, columns: list[str]) -> tuple[str, str]:
-    return cell(entry, "volume", columns), cell(entry, "id")
-
-
 def _cells_today(entry: Entry, columns: list[str]) -> list[str]:
     if revision_of(entry) == REVISION:
         return entry["cells"]
@@ -176,7 +185,7 @@ def _cells_today(entry: Entry, columns: list[str]) -> list[str]:
 
 
 def _held_lines(attempts: Attempts) -> Iterator[Held]:
-    """An earlier merge still speaks for the shards that have not run since."""
+    """Those of an earlier merge count too, unless every shard has run since."""
     all_ran = len(attempts.shards) == attempts.count
     for attempt in attempts.shards.values() if all_ran else attempts.in_order():
         yield from attempt.held()
@@ -204,7 +213,7 @@ def _lines_in_order(attempts: Attempts) -> Iterator[bytes]:
 
 
 def _remove_stale(out: Path, kept: set[str], last: Attempt, lease: Lease) -> None:
-    """No row of the `last` attempt has been replaced, so those need not be read."""
+    """Remove the journals' files that are not `kept`. All the rows of `last` are, and go unread."""
     stale: set[str] = set()
     for journal in journal_paths(out):
         intended: list[str] = []
@@ -217,12 +226,12 @@ def _remove_stale(out: Path, kept: set[str], last: Attempt, lease: Lease) -> Non
                 _remove_unfinished(out, intended, lease)
             intended += item.get("intend", ())
         _remove_unfinished(out, intended, lease)
-    disk.remove(out, lease.while_held(stale))
+    disk.remove(out, lease.checking(stale))
 
 
 def _remove_unfinished(out: Path, intended: list[str], lease: Lease) -> None:
     """An attempt that never ended may have left half of any file that it intended."""
-    for name in lease.while_held(filter(disk.is_ours, intended)):
+    for name in lease.checking(filter(disk.is_ours, intended)):
         with suppress(OSError):
             disk.unfinished(out / name).unlink()
     intended.clear()

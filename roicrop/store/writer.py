@@ -75,12 +75,14 @@ class Writer(ABC):
         self._run, self._journal, self._work = run, journal, work
         self._out, self._rows = run.out, run.rows
         self._format = format
-        self._has_manifest, self._check = True, journal.lease.check
+        self._check = journal.lease.check
+        self._may_have_manifest = True
         # By row, why one that had been finished is cut again.
         self.reasons = dict(work.reasons)
         self._begin()
 
     def go_on_with(self, work: Reuse) -> None:
+        """Take up what is left to do once the doubtful rows have been compared."""
         self._work = work
         self.reasons |= work.reasons
 
@@ -122,16 +124,16 @@ class Writer(ABC):
     def deliver(self, outcomes: list[Outcome]) -> Delivered:
         """Do what any thread may do. The run's own thread then passes the result to `settle`."""
         for n, outcome in enumerate(outcomes):
-            if outcome.arrays_czyx and (misfit := self._misfit(outcome)):
-                outcomes[n] = Outcome(outcome.index, "failed", Fault(misfit))
-            self._arrange(outcomes[n])
+            if outcome.arrays_czyx and (why := self._why_unfit(outcome)):
+                outcomes[n] = Outcome(outcome.index, "failed", Fault(why))
+            self._split_into_files(outcomes[n])
         put_off = self._compare(outcomes) if self._work.doubtful else {}
         outcomes = [outcome for outcome in outcomes if outcome.index not in put_off]
-        if self._has_manifest and any(outcome.arrays_czyx for outcome in outcomes):
+        if self._may_have_manifest and any(outcome.arrays_czyx for outcome in outcomes):
             self._check()
             with writing(self._out / MANIFEST):  # it is about to be out of date
                 (self._out / MANIFEST).unlink(missing_ok=True)
-            self._has_manifest = False
+            self._may_have_manifest = False
         return Delivered(outcomes, self._write(outcomes), put_off)
 
     def _compare(self, outcomes: list[Outcome]) -> dict[int, str]:
@@ -168,12 +170,12 @@ class Writer(ABC):
         All that `_write` puts in them must count, or a resume would keep files that are stale.
         """
 
-    def _differs_only_by_its_maker(
+    def _is_alike_but_for_rounding(
         self, outcome: Outcome, column: str, finished: Finished, path: str
     ) -> bool:
-        """Another release or device gives the same patch in other bytes."""
-        maker = finished.revision, finished.entry()["device"]
-        return maker != (REVISION, self._run.backend.name) and self._format.holds_patch(
+        """Only where another release or device cut the patch, since those round otherwise."""
+        cut_by = finished.revision, finished.entry()["device"]
+        return cut_by != (REVISION, self._run.backend.name) and self._format.holds_patch(
             self._out, path, outcome.arrays_czyx[column], is_mask=column == "mask"
         )
 
@@ -195,11 +197,11 @@ class Writer(ABC):
     def _begin(self) -> None:  # noqa: B027 (most writers need nothing)
         """Prepare for the attempt's first row."""
 
-    def _misfit(self, outcome: Outcome) -> str:
+    def _why_unfit(self, outcome: Outcome) -> str:
         """Return why the format cannot hold these arrays, if it cannot."""
         return ""
 
-    def _arrange(self, outcome: Outcome) -> None:  # noqa: B027 (most have one for each image)
+    def _split_into_files(self, outcome: Outcome) -> None:  # noqa: B027 (most have one for each image)
         """Give the outcome one array for each of its files."""
 
     @abstractmethod
@@ -221,7 +223,7 @@ class Writer(ABC):
         )
 
     def _entry(self, outcome: Outcome, paths: dict[str, str]) -> Entry:
-        # The note of an edit is in the manifest, but not among those that a resume repeats.
+        # A resume repeats the entry's notes. That of an edit stays out, as it looks for edits anew.
         notes, outcome.notes = outcome.notes, outcome.notes + self._edit_notes(paths.values())
         entry = Entry(index=outcome.index, cells=self._rows.cells(outcome, paths))
         # Record empty masks too, so that a resume need not cut them again.
@@ -256,7 +258,7 @@ class FileWriter(Writer):
         paths = self._paths(outcome)
         alike = finished.files.keys() == set(paths.values()) and all(
             self._was_written_as(path, b"".join(self._as_bytes(outcome, column)))
-            or self._differs_only_by_its_maker(outcome, column, finished, path)
+            or self._is_alike_but_for_rounding(outcome, column, finished, path)
             for column, path in paths.items()
         )
         return "" if alike else OTHER_VALUES

@@ -29,8 +29,8 @@ _UNSAFE_IN_PATH = re.compile(r"[%\\\x00-\x1f]")
 _TIME = re.compile(r"(?:(\d+)-)?(\d+)(?::(\d+))?(?::(\d+))?")
 # The merge needs no GPU, and sbatch refuses --cpus-per-gpu and the like without one.
 _FOR_GPUS = re.compile(r"gpu|^gres|^tres-")
-# Set by roicrop, so that the array is the shards and the merge follows it.
-_OURS = {
+# roicrop sets these, so that the array is the shards and the merge follows it.
+_SET_BY_ROICROP = {
     "array",
     "wrap",
     "signal",
@@ -68,7 +68,7 @@ class Resources:
         for text in self.extra:
             key, equals, value = text.partition("=")
             key = key.removeprefix("--").replace("_", "-")
-            if not re.fullmatch(r"[a-z][a-z-]*", key) or key in _OURS:
+            if not re.fullmatch(r"[a-z][a-z-]*", key) or key in _SET_BY_ROICROP:
                 raise refusal(
                     "slurm", text, "an sbatch option that roicrop does not set, as in qos=low"
                 )
@@ -178,10 +178,10 @@ class Cluster:
 
         new = self._array("roicrop", self._directives, task, names) if names else {}
         self._remember(jobs | new)
-        light = {key: v for key, v in self._directives.items() if not _FOR_GPUS.search(key)}
+        for_merge = {key: v for key, v in self._directives.items() if not _FOR_GPUS.search(key)}
         if arrays := sorted({job.partition("_")[0] for job in (jobs | new).values()}):
-            light["dependency"] = f"afterany:{':'.join(arrays)}"
-        new |= self._array("roicrop-merge", light | {"cpus-per-task": "1"}, task, [_MERGE])
+            for_merge["dependency"] = f"afterany:{':'.join(arrays)}"
+        new |= self._array("roicrop-merge", for_merge | {"cpus-per-task": "1"}, task, [_MERGE])
         self._remember(jobs | new)
         return new
 

@@ -37,9 +37,9 @@ def split_kept_and_pending(
     The first shard answers for the patches whose volumes are in no shard. Nothing is changed.
     """
     for group in groups:  # look at the inputs before any is cut, so that a later change shows
-        resumable.keys.files_digest(group)
+        resumable.patch_keys.files_digest(group)
     if not resumable.earlier.finished:
-        return Work(resumable.earlier, patch_keys=resumable.keys, pending=groups)
+        return Work(resumable.earlier, patch_keys=resumable.patch_keys, pending=groups)
     from roicrop.commands.resume.sorting import sort_rows
 
     return sort_rows(resumable, groups, first_shard=first_shard, read_files=read_files)
@@ -55,9 +55,9 @@ def prepare_folder(out: Path, plan: Plan, work: Work, lease: Lease) -> list[str]
     if held := held_names(out):
         rows = work.kept | work.doubtful | work.waiting
         wanted = {name for finished in rows.values() for name in finished.files}
-        bring_back(out, lease.while_held(held & (wanted | work.edited.keys())))
-    claims = {claim for finished in work.leaving for claim in finished.claims}
-    differing = differing_files(out, claims, plan.options.jobs, read_files=True)
+        bring_back(out, lease.checking(held & (wanted | work.edited.keys())))
+    recorded_files = {file for finished in work.leaving for file in finished.recorded_files}
+    differing = differing_files(out, recorded_files, plan.options.jobs, read_files=True)
     edited = sorted(edited_among(out, plan.options.format, differing))
     save_copies(out, edited, lease)
     return edited

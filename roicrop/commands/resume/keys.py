@@ -1,4 +1,8 @@
-"""Digests of what a run and its patches are made from, which show a later run what changed."""
+"""Digests of what a run and its patches are made from, which show a later run what changed.
+
+Journals hold them, so their form is part of the output format. If it changes, the next resume of
+every folder cuts all its patches in memory to compare them.
+"""
 
 import hashlib
 import json
@@ -25,6 +29,7 @@ from roicrop.records.manifest import AFTER_IMAGES, KEY, Row
 from roicrop.store.earlier import Finished
 from roicrop.store.formats import output_format
 from roicrop.store.manifest_rows import ManifestRows
+from roicrop.volumes.source import Source
 
 
 def _digest(*parts: object) -> str:
@@ -43,11 +48,6 @@ def _box_numbers(plan: Plan, rows: Ints | slice) -> np.ndarray[Any, np.dtype[np.
     anchors = [] if table.made.anchor_mm is None else [table.made.anchor_mm[rows].round(9)]
     numbers = np.column_stack([*parts, axes, *anchors]).astype(np.float64)
     return np.where(np.isnan(numbers), 0, numbers)
-
-
-def _without_key(columns: list[str]) -> list[str]:
-    """The column `roicrop_key` counts in a row's origin, and not in the digest called its key."""
-    return [column for column in columns if column != KEY]
 
 
 def _place_without_inode(path: Path) -> str:
@@ -84,24 +84,25 @@ def _json_list(items: Iterable[str]) -> str:
 class _OfVolume(NamedTuple):
     """What the digests of all a volume's rows share."""
 
-    key: str
-    origin: str
+    stamps: str  # a digest of the options, and of its files' names, sizes and times
+    files: str  # a digest of its files' inodes and change times
     urls: list[Path]
 
 
 class PatchKeys:
-    """Two digests for each row. Its volumes are looked at for them, but not opened.
+    """A key and an origin for each row. A patch is kept unread if both are as before.
 
-    The key covers the options, the box, and its files' sizes and times. The origin covers the
-    files' inodes and change times, how the row names them, and the grid that it states. A patch is
-    kept unread if both are as before. The key alone still knows its box after `cp -p` or `chmod`.
+    The key covers the options, the box, and its files' sizes and times. It survives `cp -p` and
+    `chmod`, so the safeguards know a box by it. The origin covers the files' inodes and change
+    times, how the row names them, and the grid that it states. No volume is opened for either.
     """
 
     def __init__(self, plan: Plan, record: dict[str, Any], rows: ManifestRows) -> None:
         self._plan, self._options, self._rows = plan, record["options"], rows
-        self._columns = _without_key(rows.columns)
+        # The cell of `roicrop_key`, which is how the row names its volume, counts in the origin.
+        self._columns = [column for column in rows.columns if column != KEY]
         self._holds_rows = output_format(plan.options.format).holds_rows
-        # Then each patch's scale comes from all the regions of its volume that the run has chosen.
+        # Whether a patch is scaled by the statistics of all the regions chosen in its volume.
         self._shares_regions = plan.options.mask_is_self and any(
             (image.stats, image.stats_of) == (Stats.VOLUME, StatsOf.MASK)
             for image in plan.options.images
@@ -115,14 +116,14 @@ class PatchKeys:
             for row, box in zip(group.rows.tolist(), boxes.tolist(), strict=True)
         }
 
-    def is_of(self, finished: Finished, group: Group, row: int) -> bool:
+    def is_same_box(self, finished: Finished, group: Group, row: int) -> bool:
         """Whether a finished patch was cut from this row's box, under whatever id."""
         (box,) = _box_numbers(self._plan, np.array([row])).tolist()
         return finished.key == self._key(group, finished.id, box, finished.row)
 
     def _key(self, group: Group, id_: str, box: list[float], read_row: Callable[[], Row]) -> str:
         repeated = self._holds_rows and self._repeated_in_files(read_row())
-        return _digest(self._digests_of(group).key, id_, box, repeated)
+        return _digest(self._digests_of(group).stamps, id_, box, repeated)
 
     def _repeated_in_files(self, row: Row) -> list[object]:
         """A tar repeats each sample's row, so it is out of date when one of these cells changes."""
@@ -130,14 +131,14 @@ class PatchKeys:
         return [self._columns, [row[name] for name in AFTER_IMAGES], carried]
 
     def origins(self, group: Group) -> dict[int, str]:
-        table, which = self._plan.table, self.files_digest(group)
+        table, of_files = self._plan.table, self.files_digest(group)
         # The volume's cell is written into a tar, and for a 2D box it can name the slice.
         cells = np.where(table.flat[group.rows] | self._holds_rows, table.key[group.rows], "")
         patch = self._plan.options.patch
         if patch.states_depth and patch.size and patch.size[2] > 1:
             # run.json gives 64 and 64,64,64 alike, and they differ only for a 2D box.
             cells = np.where(table.flat[group.rows], cells + " with a depth", cells)
-        by_cell = {cell: f"{which} {_digest(cell)}" if cell else which for cell in set(cells)}
+        by_cell = {cell: f"{of_files} {_digest(cell)}" if cell else of_files for cell in set(cells)}
         origins = [by_cell[cell] for cell in cells.tolist()]
         if table.stated_grid is not None:  # a row fails where that is not its volume's grid
             grids = table.stated_grid[group.rows].tolist()
@@ -146,15 +147,16 @@ class PatchKeys:
         return dict(zip(group.rows.tolist(), origins, strict=True))
 
     def files_digest(self, group: Group) -> str:
-        """Tell the volume's files from others of the same name, size and time."""
-        return self._digests_of(group).origin
+        """Return what tells a volume's files from others of the same name, size and time."""
+        return self._digests_of(group).files
 
-    def show_changes(self, group: Group) -> bool:
+    def would_show_changes(self, group: Group) -> bool:
         """Whether the digests would show a change. Not if a server gives no version or time."""
         return all(map(_is_dated, self._digests_of(group).urls))
 
     @staticmethod
-    def files_part(origin: str) -> str:
+    def files_digest_in(origin: str) -> str:
+        """Return the `files_digest` that an origin starts with."""
         return origin.partition(" ")[0]
 
     def _regions_of(self, group: Group) -> str:
@@ -164,29 +166,31 @@ class PatchKeys:
 
     def _digests_of(self, group: Group) -> _OfVolume:
         if group not in self._digests:
-            try:
-                sources = self._plan.sources_of(group)
-                sources += [
-                    self._plan.inputs.transform_file(group, n) for n in self._plan.inputs.transforms
-                ]
-                if drawn_on := self._plan.inputs.drawn_on.get(group.source):
-                    sources.append(drawn_on.source)
-            except VolumeError:
-                sources = []
-            if sources and self._plan.options.mask_is_self:
-                sources += self._plan.label_maps_in_memory(group)
+            sources = self._sources_of(group)
             stamps = [source.stamp_json() for source in sources]
             if sources and (numbering := numbering_stamp(self._plan, sources)):
                 stamps.append(json.dumps(numbering, sort_keys=True))
             if sources and self._shares_regions:
                 stamps.append(self._regions_of(group))
             options, name = json.dumps(self._options, sort_keys=True), json.dumps(group.source.name)
-            identities = [source.identity_json() for source in sources]
             paths = [path for source in sources for path in source.paths]
+            identities = [source.identity_json() for source in sources]
             identities += map(json.dumps, filter(None, map(_place_without_inode, paths)))
             self._digests[group] = _OfVolume(
-                key=_digest_of_json(_json_list([options, name, _json_list(stamps)])),
-                origin=_digest_of_json(_json_list([_json_list(identities)])),
+                stamps=_digest_of_json(_json_list([options, name, _json_list(stamps)])),
+                files=_digest_of_json(_json_list([_json_list(identities)])),
                 urls=list(filter(is_url, paths)),
             )
         return self._digests[group]
+
+    def _sources_of(self, group: Group) -> list[Source]:
+        """Return all that a volume's patches are read from; or nothing, if any of it is missing."""
+        plan, inputs = self._plan, self._plan.inputs
+        try:
+            sources = plan.sources_of(group)
+            sources += [inputs.transform_file(group, name) for name in inputs.transforms]
+        except VolumeError:
+            return []
+        if drawn_on := inputs.drawn_on.get(group.source):
+            sources.append(drawn_on.source)
+        return sources + plan.label_maps_in_memory(group) if plan.options.mask_is_self else sources

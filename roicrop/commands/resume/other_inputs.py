@@ -1,4 +1,4 @@
-"""Telling inputs that have moved from another run's, which a resume must not cut over this one."""
+"""When the inputs' paths have changed: whether they have only moved, or are another run's."""
 
 from collections.abc import Iterator
 from contextlib import closing
@@ -35,7 +35,7 @@ def refuse_other_inputs(
 
     `records` are the folder's and this run's. It goes by the whole run, so all shards agree.
     """
-    by_name = {(row.volume, row.id): row for row in finished if row.files}
+    by_name = {(patch.volume, patch.id): patch for patch in finished if patch.files}
     ids, earlier = plan.matches.ids, {}
     for group in plan.matches.groups:
         rows, name = group.rows.tolist(), group.source.name

@@ -53,7 +53,7 @@ def _refuse_other_images(out: Path, plan: Plan, finished: list[Finished]) -> Non
     """Images in memory have no path, so only their names show that they are another run's."""
     if not isinstance(plan.options.images[0].path, InMemory):
         return
-    if not any(_is_present(plan, name) for name in {row.volume for row in finished}):
+    if not any(_is_present(plan, name) for name in {patch.volume for patch in finished}):
         raise OutputError(
             f"{out} holds the patches of other images, such as {finished[0].volume!r}.",
             "Give all the images in one dict, choose another folder, or pass --overwrite.",
@@ -85,7 +85,7 @@ def _refuse_moved_ids(out: Path, plan: Plan, keys: PatchKeys, finished: list[Fin
         row: holder
         for group, row in shared
         for holder in by_id.get(ids[row].casefold(), [])
-        if keys.is_of(holder, group, row)
+        if keys.is_same_box(holder, group, row)
     }
     in_use, settled = {ids[row].casefold() for _, row in shared}, set(unmoved.values())
     loose = defaultdict(list)  # by volume and shared id, the patches that may have moved
@@ -101,7 +101,7 @@ def _refuse_moved_ids(out: Path, plan: Plan, keys: PatchKeys, finished: list[Fin
         # It takes an id from another volume's box, or it gives up the one that it had.
         takes = holders and sharers[name] > 1 and all(h.volume != volume for h in holders)
         if takes or any(
-            (holders or earlier.id.casefold() in in_use) and keys.is_of(earlier, group, row)
+            (holders or earlier.id.casefold() in in_use) and keys.is_same_box(earlier, group, row)
             for earlier in loose[volume, name]
         ):
             raise OutputError(
@@ -113,14 +113,15 @@ def _refuse_moved_ids(out: Path, plan: Plan, keys: PatchKeys, finished: list[Fin
 
 
 def _refuse_moved_folds(out: Path, plan: Plan, keys: PatchKeys, finished: list[Finished]) -> None:
-    """A model may have been trained on the folds as they are, and would be validated on its own."""
+    """A model that was trained on the folds as they are would be validated on its training data."""
     if not plan.options.more.folds:
         return
     # A volume is known by its name, or by its files if a namesake has renamed it.
     before: dict[str, dict[str, str]] = defaultdict(dict)
-    for one in finished:
-        if fold := one.row().get(FOLD):
-            before[one.volume][one.id] = before[keys.files_part(one.origin or "")][one.id] = fold
+    for patch in finished:
+        if fold := patch.row().get(FOLD):
+            before[patch.volume][patch.id] = fold
+            before[keys.files_digest_in(patch.origin or "")][patch.id] = fold
     table, ids = plan.table, plan.matches.ids
     for group in plan.matches.groups:
         old = before.get(group.source.name) or before.get(keys.files_digest(group), {})
@@ -141,40 +142,46 @@ def _refuse_moved_folds(out: Path, plan: Plan, keys: PatchKeys, finished: list[F
 def left_by_absent_inputs(plan: Plan, keys: PatchKeys, finished: list[Finished]) -> list[Finished]:
     """Return the patches that no row asks for only because an input is away or unreadable."""
     in_use = {group.source.name for group in plan.matches.groups}
-    unused = [row for row in finished if row.volume not in in_use]
-    absent = {name for name in {row.volume for row in unused} if not _is_present(plan, name)}
+    unused = [patch for patch in finished if patch.volume not in in_use]
+    absent = {name for name in {patch.volume for patch in unused} if not _is_present(plan, name)}
     # A volume's name can change when a namesake comes back. Its files are then still here.
     here = set(map(keys.files_digest, plan.matches.groups)) if absent else set()
-    away = [row for row in unused if row.origin is None or keys.files_part(row.origin) not in here]
+    away = [
+        patch
+        for patch in unused
+        if patch.origin is None or keys.files_digest_in(patch.origin) not in here
+    ]
     if plan.options.boxes is None:
         left = unused if away else []
     else:
-        left = _boxes_left(plan, [row for row in unused if row.box_file], absent)
+        left = _boxes_left(plan, [patch for patch in unused if patch.box_file], absent)
         # A negative has no row in a box file. It stays unless its scan's boxes were taken away.
-        boxed = {row.volume for row in unused if row.box_file}
-        waiting = (absent - boxed) | {row.volume for row in left}
-        left += [row for row in away if not row.box_file and row.volume in waiting]
+        boxed = {patch.volume for patch in unused if patch.box_file}
+        of_volumes = (absent - boxed) | {patch.volume for patch in left}
+        left += [patch for patch in away if not patch.box_file and patch.volume in of_volumes]
 
     # Where negatives cannot be drawn, as from an unreadable scan, one failed row stands for all.
     table, failed = plan.table, plan.table.fault != ""
     negative = np.zeros(len(table), bool) if table.made.negative is None else table.made.negative
     undrawn = set(plan.matches.volume_names[failed & negative].tolist())
-    left += [row for row in finished if not row.box_file and row.volume in undrawn]
+    left += [patch for patch in finished if not patch.box_file and patch.volume in undrawn]
     return list(dict.fromkeys(left))
 
 
 def _boxes_left(plan: Plan, unused: list[Finished], absent: set[str]) -> list[Finished]:
-    gone = {name for name in {row.box_file for row in unused} if not Path(name).exists()}
+    """Of unused patches from box files, return those whose label map or `absent` scan is away."""
+    gone = {name for name in {patch.box_file for patch in unused} if not Path(name).exists()}
     in_memory = isinstance(plan.options.boxes, InMemory)
     if in_memory:  # then only a label map can go, by being left out of its dict
         gone -= {str(plan.options.boxes), *map(str, plan.inputs.regions.reader.in_memory)}
     maps = {name for name in gone if in_memory or plan.options.mask or is_volume_file(name)}
-    # With no row that lacks its volume, the user has taken the rows away too.
-    wanted = plan.matches.without_volume.any()
+    # If every row has its volume, the user has removed the rows of the absent scans on purpose.
+    is_missed = plan.matches.without_volume.any()
     return [
-        row
-        for row in unused
-        if row.box_file in maps or (row.volume in absent and (wanted or row.box_file in gone))
+        patch
+        for patch in unused
+        if patch.box_file in maps
+        or (patch.volume in absent and (is_missed or patch.box_file in gone))
     ]
 
 

@@ -32,6 +32,7 @@ _OLD = "an earlier release cut it"
 def sort_rows(
     resumable: Resumable, groups: list[Group], *, first_shard: bool, read_files: bool
 ) -> Work:
+    """Return the `Work` for a folder that holds finished patches."""
     out, plan, record, earlier, patch_keys = resumable
     of_absent_inputs = left_by_absent_inputs(plan, patch_keys, earlier.finished)
 
@@ -41,41 +42,42 @@ def sort_rows(
     for group in groups:
         keys |= patch_keys.keys(group)
         origins |= patch_keys.origins(group)
-        if not patch_keys.show_changes(group):
+        if not patch_keys.would_show_changes(group):
             always_compared.update(group.rows.tolist())
     outdated = _outdated(plan, record, groups, earlier.finished)
     by_key = {finished.key: finished for finished in earlier.finished if finished not in outdated}
-    found = {
+    # A patch without an origin goes by its key alone.
+    unchanged = {
         row: finished
         for row, key in sorted(keys.items())
         if (finished := by_key.get(key)) and finished.origin in (None, origins[row])
         if row not in always_compared
     }
-    for row in _planned_otherwise(plan, groups, found):
-        outdated[found.pop(row)] = migrations.PLANNED_OTHERWISE
+    for row in _planned_otherwise(plan, groups, unchanged):
+        outdated[unchanged.pop(row)] = migrations.PLANNED_OTHERWISE
 
     namesakes = _namesakes(plan, keys, earlier.finished)
-    usable = found | {
+    usable = unchanged | {
         row: finished
         for row, finished in namesakes.items()
-        if row not in found and finished.key and finished not in outdated
+        if row not in unchanged and finished.key and finished not in outdated
     }
-    claims = {claim for finished in usable.values() for claim in finished.claims}
-    differing = differing_files(out, claims, plan.options.jobs, read_files=read_files)
+    recorded_files = {file for finished in usable.values() for file in finished.recorded_files}
+    differing = differing_files(out, recorded_files, plan.options.jobs, read_files=read_files)
     edited = edited_among(out, plan.options.format, differing)
     lost = differing - edited
     faults = {
         row: why
-        for row, finished in (namesakes | found).items()
-        if (why := _fault_of(finished, lost, outdated, verify=plan.options.verify))
+        for row, finished in (namesakes | unchanged).items()
+        if (why := _why_unusable(finished, lost, outdated, verify=plan.options.verify))
     }
     sound = with_whole_tars({row: f for row, f in usable.items() if row not in faults})
-    doubtful = {row: finished for row, finished in sound.items() if row not in found}
+    doubtful = {row: finished for row, finished in sound.items() if row not in unchanged}
     in_doubt = {name for finished in doubtful.values() for name in finished.files}
-    kept = {row: f for row, f in sound.items() if row in found and in_doubt.isdisjoint(f.files)}
-    waiting = {row: f for row, f in sound.items() if row in found and row not in kept}
+    kept = {row: f for row, f in sound.items() if row in unchanged and in_doubt.isdisjoint(f.files)}
+    waiting = {row: f for row, f in sound.items() if row in unchanged and row not in kept}
     # A row that has lost one file keeps an edit of another, if it is known to be unchanged.
-    editable = {name for finished in (found | sound).values() for name in finished.files} & edited
+    editable = {name for f in (unchanged | sound).values() for name in f.files} & edited
 
     staying = {*kept.values(), *of_absent_inputs}
     undecided = {*doubtful.values(), *waiting.values()}
@@ -97,7 +99,7 @@ def sort_rows(
         waiting=waiting,
         reasons={row: faults.get(row, SHARED_TAR) for row in namesakes.keys() - sound.keys()},
         outdated=Counter(why for finished, why in outdated.items() if finished.files),
-        edited={name: sums for name, *sums in claims if name in editable},
+        edited={name: sums for name, *sums in recorded_files if name in editable},
         of_absent_inputs=of_absent_inputs if first_shard else [],
         replaced=replaced,
         leaving=[f for name in own for f in replaced.get(name, []) if f not in undecided],
@@ -111,7 +113,7 @@ def _namesakes(plan: Plan, rows: Iterable[int], finished: list[Finished]) -> dic
     return {row: one for row in rows if (one := by_name.get((names[row], ids[row])))}
 
 
-def _fault_of(
+def _why_unusable(
     finished: Finished, lost: set[str], outdated: Collection[Finished], *, verify: bool
 ) -> str:
     """Return why a patch cannot stay, whatever its inputs hold; or "" if it can."""
@@ -131,8 +133,8 @@ def _outdated(
     finished: list[Finished],
 ) -> dict[Finished, str]:
     """Return the shard's patches that `migrations` has a reason to cut again."""
-    recorded = [row for row in finished if row.key]
-    if all(row.revision >= REVISION for row in recorded):
+    old = [patch for patch in finished if patch.key and patch.revision < REVISION]
+    if not old:
         return {}
     sources = {group.source.name: group.source for group in groups}
     wanted = {(g.source.name, id_) for g in groups for id_ in plan.matches.ids[g.rows].tolist()}
@@ -141,23 +143,25 @@ def _outdated(
         plan.options.patch.direction,
         migrations.nifti_headers(plan.inputs.volumes, sources.__getitem__),
     )
-    old = [r for r in recorded if r.revision < REVISION and (r.volume, r.id) in wanted]
-    return {row: why for row in old if (why := folder.why_outdated(row.entry(), row.columns))}
+    own = (patch for patch in old if (patch.volume, patch.id) in wanted)
+    return {
+        patch: why for patch in own if (why := folder.why_outdated(patch.entry(), patch.columns))
+    }
 
 
-def _planned_otherwise(plan: Plan, groups: list[Group], found: dict[int, Finished]) -> set[int]:
+def _planned_otherwise(plan: Plan, groups: list[Group], unchanged: dict[int, Finished]) -> set[int]:
     """Return the rows of an earlier release that today's plan moves, warns of or refuses.
 
     The table in `migrations` cannot foresee every new check. This reads only headers.
     """
-    old = {row for row, finished in found.items() if finished.revision < REVISION}
+    old = {row for row, finished in unchanged.items() if finished.revision < REVISION}
     for result in each(with_rows(groups, old), partial(plan_volume, plan), jobs=plan.options.jobs):
         if not isinstance(result, Unreadable):
             _, planned = result
             for n, row in enumerate(planned.rows.tolist()):
                 grid = planned.patches.patch_to_world[n], planned.patches.size[n]
                 is_warned_of = any(applies[n] for applies in planned.warnings.values())
-                entry, columns = found[row].entry(), found[row].columns
+                entry, columns = unchanged[row].entry(), unchanged[row].columns
                 if migrations.has_grid(entry, columns, *grid) and not is_warned_of:
                     old.discard(row)
     return old

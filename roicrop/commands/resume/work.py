@@ -25,7 +25,7 @@ class Resumable(NamedTuple):
     plan: Plan
     record: dict[str, Any]  # the run.json that this run would write
     earlier: Earlier
-    keys: PatchKeys
+    patch_keys: PatchKeys
 
 
 @frozen
@@ -77,12 +77,12 @@ class Work(Reuse):
 
 
 def with_whole_tars(rows: dict[int, Finished]) -> dict[int, Finished]:
-    """A tar is kept only if all its rows are: a reader would see the others too."""
-    claims = Counter(claim for finished in rows.values() for claim in finished.claims)
+    """Return the rows whose tar holds no rows but these, since a reader takes all of a tar."""
+    users = Counter(file for finished in rows.values() for file in finished.recorded_files)
     return {
         row: finished
         for row, finished in rows.items()
-        if all(claims[claim] == finished.sharing for claim in finished.claims)
+        if all(users[file] == finished.sharing for file in finished.recorded_files)
     }
 
 

@@ -53,7 +53,7 @@ class NnunetWriter(FileWriter):
             "nnU-Net needs the same in every case: add what is missing, or pick one with --channel."
         )
 
-    def _misfit(self, outcome: Outcome) -> str:
+    def _why_unfit(self, outcome: Outcome) -> str:
         patch, mask = outcome.arrays_czyx["patch"], outcome.arrays_czyx["mask"]
         if len(mask) > 1:
             return f"Its mask has {len(mask)} channels. Pick one for nnU-Net with --channel mask=N."
@@ -66,7 +66,7 @@ class NnunetWriter(FileWriter):
             return "It holds NaN, which nnU-Net refuses. Replace NaN in the scan."
         return self._odd_channels(len(patch))
 
-    def _arrange(self, outcome: Outcome) -> None:
+    def _split_into_files(self, outcome: Outcome) -> None:
         if arrays := outcome.arrays_czyx:
             first, *others = arrays["patch"][:, None]
             arrays |= {"patch": first} | {str(n): other for n, other in enumerate(others, 1)}

@@ -23,7 +23,7 @@ _COLOURS, _SLICES = "roicrop colours", "slices"
 class PngWriter(FileWriter):
     """Fails the rows that no picture can hold."""
 
-    def _misfit(self, outcome: Outcome) -> str:
+    def _why_unfit(self, outcome: Outcome) -> str:
         for patch in outcome.arrays_czyx.values():
             if error := picture_misfit("png", *patch.shape[:2]):
                 return str(error)

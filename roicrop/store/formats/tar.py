@@ -99,7 +99,7 @@ class TarWriter(Writer):
             for column, name in self._member_names(outcome).items():
                 if not (
                     read_member(self._out / tar, name) == b"".join(self._as_bytes(outcome, column))
-                    or self._differs_only_by_its_maker(outcome, column, finished, f"{tar}#{name}")
+                    or self._is_alike_but_for_rounding(outcome, column, finished, f"{tar}#{name}")
                 ):
                     return OTHER_VALUES
             before = json.loads(read_member(self._out / tar, f"{key}.json"))

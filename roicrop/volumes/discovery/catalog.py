@@ -59,7 +59,7 @@ class VolumeReading(NamedTuple):
         return cls(series, modality, stack=bool(options.get("stack")))
 
 
-_AS_FOUND = VolumeReading()
+_DEFAULT_READING = VolumeReading()
 
 
 class Catalog:
@@ -69,7 +69,7 @@ class Catalog:
         self,
         volumes: str | InMemory | Sequence[Source],
         workers: Workers,
-        reading: VolumeReading = _AS_FOUND,
+        reading: VolumeReading = _DEFAULT_READING,
         *,
         bases: Sequence[Path] = (),
         cache: "Cache | None" = None,
@@ -88,7 +88,7 @@ class Catalog:
         self.searching = threading.Lock()
         self._tools = ReaderTools(workers, cache, reading.suv)
         self._reading, self._shared = reading, shared
-        self._left_out: list[str] = []  # of the volumes, once they have been listed
+        self._of_screenshots: list[str] = []  # a warning, once the volumes have been listed
         self._resolved: set[Source] = set()
         self._opened: set[Source] = set()
         self._peeked: dict[Source, Volume] = {}
@@ -156,8 +156,8 @@ class Catalog:
 
     @property
     def warnings(self) -> list[str]:
-        """What is passed over. Ask once the rows have been resolved."""
-        unread = [*self._passed_over, *self._left_out]
+        """Warnings of what is passed over. They are complete once the rows have been resolved."""
+        unread = [*self._passed_over, *self._of_screenshots]
         if not self._cases:
             return unread
         if self._reading.stack:
@@ -166,7 +166,7 @@ class Catalog:
 
     @property
     def warnings_without_boxes(self) -> list[str]:
-        """What a run that cuts every volume should hear besides."""
+        """Further warnings, for a run that has no boxes and so cuts every volume."""
         return self._cases.warn_of_cut_apart() if self._cases and not self._reading.stack else []
 
     def resolve(self, reference: str, *, paired: bool = False) -> Source:
@@ -292,7 +292,7 @@ class Catalog:
         return [] if any(s.key == series.key for _, s in alike) else [other for other, _ in alike]
 
     def _unpaired(self, source: Source) -> MissingVolumeError:
-        # The rarest word of its name is likeliest to be the subject's.
+        # The best example shares the rarest word of its name, which most likely names the subject.
         sharing = (self._by_word.get(word) for word in _WORD.findall(source.name.casefold()))
         likely = [*min(filter(None, sharing), key=len, default=[])[:2], *self._entries[:2]]
         example = next((e for e in likely if real_place(e) != real_place(source)), likely[0])
@@ -344,7 +344,7 @@ class Catalog:
         if each_series:
             return list(scans)
         if screenshots:
-            self._left_out = [
+            self._of_screenshots = [
                 f"passed over {listed(screenshots)}: secondary captures without a position are "
                 "taken for screenshots, so give any that is a scan by itself"
             ]

@@ -35,6 +35,7 @@ _ByFolders = dict[tuple[str, ...], list[Source]]
 
 
 def subject(name: str) -> str:
+    """Return a name without an ending that gives its role: `case_7` for `case_7_seg`."""
     return _ROLE.sub("", name)
 
 
@@ -101,7 +102,7 @@ class NameIndex:
 
     def find(self, reference: str) -> list[Source]:
         """Return the entries that match in the most exact way that any does."""
-        found = next(filter(None, self._attempts(reference)), [])
+        found = next(filter(None, self._matches_best_first(reference)), [])
         return list({real_place(entry): entry for entry in found}.values())
 
     def below(self, folder: Path) -> list[Source]:
@@ -127,7 +128,7 @@ class NameIndex:
             subjects[subject(stem(_file_name(entry)))].append(entry)
         return subjects
 
-    def _attempts(self, reference: str) -> Iterator[list[Source]]:
+    def _matches_best_first(self, reference: str) -> Iterator[list[Source]]:
         yield self._by_id.get(reference, [])
         *folders, name = PurePosixPath(reference.replace("\\", "/")).parts or ("",)
         yield self._ending_in(folders, name)
