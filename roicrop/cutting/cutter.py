@@ -134,14 +134,7 @@ def sampled(
 def _unfinished(cuts: BackendCuts, n: int, values: NDArray[np.float32]) -> Sampled:
     block, reached = cuts.blocks[n], None
     if block.options.needs_statistics and not block.scalings and cuts.may_overhang[n]:
-        reached = _reached(cuts, n)
+        from roicrop.cutting.statistics import reached_voxels
+
+        reached = reached_voxels(block.grid, cuts.batch([n], Interp.LINEAR, 0))
     return Sampled(block.options, values, block.scalings, reached)
-
-
-def _reached(cuts: BackendCuts, n: int) -> Bools:
-    """Return which voxels of a patch have a sample in the volume, by cutting it from all ones."""
-    grid = cuts.blocks[n].grid
-    ones = np.broadcast_to(np.uint8(1), (1, *grid.shape[::-1]))
-    slab = Slab(ones, 0, grid.shape[2], grid.slice_positions)
-    reached: Bools = cpu.sample(slab, cuts.batch([n], Interp.LINEAR, 0))[0, 0] > 0
-    return reached

@@ -2,15 +2,56 @@
 
 import math
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from roicrop.frozen import frozen
-from roicrop.geometry.arrays import Bools
+from roicrop.geometry.arrays import Bools, Floats
+from roicrop.geometry.grid import Grid
+from roicrop.kernels import cpu
+from roicrop.kernels.batch import SNAP, Batch, Slab
 from roicrop.kernels.values import Bounds, Moments, moments
 from roicrop.options.image_options import StatsOf
+
+_ONE_VOXEL = Slab(np.ones((1, 1, 1, 1), np.uint8), 0, 1)
+# A patch with fewer voxels is cut in less time than it takes to shrink its volume.
+_WORTH_SHRINKING = 1 << 16
+
+
+def reached_voxels(grid: Grid, patch: Batch) -> Bools:
+    """Return which voxels of one patch have a sample in the volume, by cutting it from all ones.
+
+    `patch` is linear, with a fill of 0. Cutting is quicker if the volume is shrunk to one voxel.
+    """
+    if math.prod(patch.size) >= _WORTH_SHRINKING and (shrunk := _on_one_voxel(grid, patch)):
+        slab, patch = _ONE_VOXEL, shrunk
+    else:
+        ones = np.broadcast_to(np.uint8(1), (1, *grid.shape[::-1]))
+        slab = Slab(ones, 0, grid.shape[2], grid.slice_positions)
+    reached: Bools = cpu.sample(slab, patch)[0, 0] > 0
+    return reached
+
+
+def _on_one_voxel(grid: Grid, patch: Batch) -> Batch | None:
+    """Return None for a patch so slightly turned that the kernels would then take it as upright."""
+    # A sample counts as inside up to SNAP beyond a face, in either volume.
+    edge = 0.5 + SNAP
+    low, high = grid.coordinates(np.array([[-edge] * 3, [side - 1 + edge for side in grid.shape]]))
+    matrices = patch.patch_to_voxel.copy()
+    matrices[0, :3, 3] -= (low + high) / 2
+    matrices[0, :3] *= (2 * edge / (high - low))[:, None]
+    if _drift(matrices, patch.size) < SNAP and _drift(patch.patch_to_voxel, patch.size) > SNAP / 8:
+        return None
+    return replace(patch, patch_to_voxel=matrices)
+
+
+def _drift(matrices: Floats, size: tuple[int, int, int]) -> float:
+    """Return by how many voxels the first patch's edges stray from the volume's axes."""
+    edges = np.abs(matrices[0, :3, :3]) * size
+    return float(edges.sum() - edges.max(axis=0).sum())
 
 
 def included_in_statistics(values: NDArray[Any], stats_of: StatsOf) -> Bools:
