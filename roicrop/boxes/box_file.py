@@ -27,7 +27,7 @@ from roicrop.runtime.workers import Workers
 
 if TYPE_CHECKING:
     from roicrop.boxes.tabular.json_records import JsonText
-    from roicrop.regions.region import DrawnOn
+    from roicrop.regions.region import ReferredScan
     from roicrop.regions.scan import Scan
 
 
@@ -119,7 +119,7 @@ class BoxFile:
     workers: Workers
     # Takes what the file says of its scan, and returns that. It is None if the volume is absent
     # or unreadable, which planning reports for each row.
-    own_volume: "Callable[[DrawnOn], Scan | None]"
+    own_volume: "Callable[[ReferredScan], Scan | None]"
     regions: BoxRegions | None = None  # the run's
     mask_name: str | None = None  # for a file in a folder of masks
     container: BoxContainer | None = None

@@ -23,7 +23,7 @@ from roicrop.volumes.formats.volume_formats import is_data_file, is_volume_file,
 from roicrop.volumes.source import MissingVolumeError, Source
 
 if TYPE_CHECKING:
-    from roicrop.regions.region import DrawnOn
+    from roicrop.regions.region import ReferredScan
     from roicrop.regions.scan import Scan
     from roicrop.volumes.formats.dicom.records import Series
 
@@ -146,19 +146,19 @@ class Pairing:
         with self._catalog.searching:
             return self._names_a_volume(without_suffix(file.path.name))
 
-    def pair(self, file: FoundFile, drawn_on: "DrawnOn | None") -> VolumeOfFile:
+    def pair(self, file: FoundFile, referred: "ReferredScan | None") -> VolumeOfFile:
         """A SEG or an RTSTRUCT goes by its series, then by its frame of reference, then by name."""
         if self.is_only_presumed(file):
             return VolumeOfFile("", True)
         with self._catalog.searching:
             names = file.names or (without_suffix(file.path.name),)
-            uids = drawn_on.scan_uids if drawn_on else ()
+            uids = referred.scan_uids if referred else ()
             for uid in filter(self._names_a_volume, uids):
                 return VolumeOfFile(uid, True)
-            if drawn_on and (in_frame := self._in_frame(drawn_on)):
+            if referred and (in_frame := self._in_frame(referred)):
                 return self._one_of(in_frame, names)
             if not file.names and not self._catalog.has_several_places:
-                return self._only_volume(drawn_on) if drawn_on and uids else VolumeOfFile("", True)
+                return self._only_volume(referred) if referred and uids else VolumeOfFile("", True)
             for name in filter(self._names_a_volume, names):
                 if not self._names_itself(name, file):
                     return VolumeOfFile(name, True)
@@ -177,7 +177,7 @@ class Pairing:
         with self._catalog.searching:
             return self._catalog.resolve(reference, paired=True)
 
-    def _only_volume(self, drawn_on: "DrawnOn") -> VolumeOfFile:
+    def _only_volume(self, referred: "ReferredScan") -> VolumeOfFile:
         """It is the file's, unless it is a series other than the one referred to.
 
         A series converted to another format has no UID, and so is accepted. So is one that is
@@ -187,21 +187,21 @@ class Pairing:
         if not (series and series.uid):
             return VolumeOfFile("", True)
         # With no other volume to mistake it for, a frame will do where a PatientID is blank.
-        in_frame = series.frame_of_reference in drawn_on.frames_of_reference
-        if in_frame and not drawn_on.names_other_patient(series):
+        in_frame = series.frame_of_reference in referred.frames_of_reference
+        if in_frame and not referred.names_other_patient(series):
             return VolumeOfFile(series.uid, True)
-        is_foreign = drawn_on.names_other_patient(series) or drawn_on.names_other_frame(
+        is_foreign = referred.names_other_patient(series) or referred.names_other_frame(
             series.frame_of_reference
         )
         if is_foreign and not self._skip_missing:
             return VolumeOfFile("", True)
-        return VolumeOfFile(drawn_on.scan_uids[0], False)
+        return VolumeOfFile(referred.scan_uids[0], False)
 
-    def _in_frame(self, drawn_on: "DrawnOn") -> "list[tuple[Source, Series]]":
+    def _in_frame(self, referred: "ReferredScan") -> "list[tuple[Source, Series]]":
         found = [
-            pair for uid in drawn_on.frames_of_reference for pair in self._by_frame.get(uid, [])
+            pair for uid in referred.frames_of_reference for pair in self._by_frame.get(uid, [])
         ]
-        return [pair for pair in found if drawn_on.shares_frame(pair[1])]
+        return [pair for pair in found if referred.shares_frame(pair[1])]
 
     @cached_property
     def _by_frame(self) -> "dict[str, list[tuple[Source, Series]]]":

@@ -23,7 +23,7 @@ from roicrop.volumes.formats.first_bytes import is_dicom_file
 from roicrop.volumes.formats.volume_formats import is_volume_file
 
 if TYPE_CHECKING:
-    from roicrop.regions.region import DrawnOn
+    from roicrop.regions.region import ReferredScan
     from roicrop.regions.scan import Scan
 
 
@@ -68,13 +68,13 @@ def read_boxes(
 def _read(regions: BoxRegions, pairing: Pairing, item: FoundFile) -> BoxTable | BoxFileError | None:
     """Return the file's boxes; or, for a stray file, why it has none."""
     path = item.path
-    drawn_on: DrawnOn | None = None
+    referred: ReferredScan | None = None
 
-    def own_volume(stated: "DrawnOn") -> "Scan | None":
-        nonlocal drawn_on
-        drawn_on = stated
+    def own_volume(stated: "ReferredScan") -> "Scan | None":
+        nonlocal referred
+        referred = stated
         with suppress(VolumeError):
-            return pairing.scan(pairing.pair(item, drawn_on).reference)
+            return pairing.scan(pairing.pair(item, referred).reference)
         return None
 
     among_masks = pairing.is_among_masks(item)
@@ -98,7 +98,7 @@ def _read(regions: BoxRegions, pairing: Pairing, item: FoundFile) -> BoxTable | 
         # Beside its masks, TotalSegmentator can leave a file of statistics.
         if among_masks and path.suffix == ".json":
             return UnreadFormatError(error.message)
-        if not pairing.pair(item, drawn_on).exists:
+        if not pairing.pair(item, referred).exists:
             return error
         if pairing.is_named_after_a_volume(item) or not is_note(path, regions.options.encoding):
             raise
@@ -108,10 +108,10 @@ def _read(regions: BoxRegions, pairing: Pairing, item: FoundFile) -> BoxTable | 
             raise BoxFileError(f"{path} is DICOM, but not a SEG or an RTSTRUCT.", NOT_BOXES_HINT)
         return None
     if (table.volume == "").all():
-        reference, exists, fault = pairing.pair(item, drawn_on)
+        reference, exists, fault = pairing.pair(item, referred)
         # A lone table whose name matches no volume is left unpaired: it most likely lacks its
         # volume column, and planning says so.
-        if exists or item.names or (drawn_on and drawn_on.scan_uids):
+        if exists or item.names or (referred and referred.scan_uids):
             table.volume = texts([reference]).repeat(len(table))
             table.paired[:] = True
         if pairing.is_only_presumed(item) and file.mask_name in regions.not_binary:

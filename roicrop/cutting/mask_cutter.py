@@ -75,7 +75,7 @@ class MaskCutter:
         return faults
 
     def _cut_label_map(self, loaded: LoadedImage, patches: Patches, threads: int) -> list[Finished]:
-        from roicrop.regions.masks import PaintedMask
+        from roicrop.regions.mask_volumes import PaintedMask
 
         grid, stored = self._mask.volume.header.grid, self._mask.stored
         sampling = plan_sampling(patches, grid, self._mask.options.interp, self._samples)

@@ -60,7 +60,7 @@ class ByMask(NamedTuple):
     by_number: bool  # whether the rows' `label` is the number of their region
 
 
-class _Score(NamedTuple):
+class _Fit(NamedTuple):
     """How many boxes fit under one reading."""
 
     fit: int
@@ -193,7 +193,7 @@ def _score(
     sample: dict[Group, Ints],
     readings: list[Alternative],
     by_mask: ByMask | None,
-) -> tuple[int, _Score, list[_Score]]:
+) -> tuple[int, _Fit, list[_Fit]]:
     """Return how many boxes were tried, their score as given, and that in each reading."""
     readings = [as_given(plan.options), *readings]
     counts = np.zeros((len(readings), 3), np.int64)
@@ -213,7 +213,7 @@ def _score(
             inside = trial.measured(readings, inside_if_sound)
             counts[:, 0] += (inside >= _INSIDE).sum(axis=1)
             counts[:, 1] += (inside >= NEAR).sum(axis=1)
-    first, *others = (_Score(*score) for score in counts.tolist())
+    first, *others = (_Fit(*score) for score in counts.tolist())
     return sum(map(len, sample.values())), first, others
 
 
@@ -225,12 +225,12 @@ def _holds(mask: Labelled, regions: Ints, rows: BoxTable, boxes: Placed, grid: G
     return holds
 
 
-def _ranked(readings: list[Alternative], scores: list[_Score]) -> list[tuple[Alternative, _Score]]:
+def _ranked(readings: list[Alternative], scores: list[_Fit]) -> list[tuple[Alternative, _Fit]]:
     pairs = zip(readings, scores, strict=True)
     return sorted(pairs, key=lambda pair: (-pair[1].fit, len(pair[0].changes)))
 
 
-def _clearly_better(other: _Score, given: _Score, tried: int) -> bool:
+def _clearly_better(other: _Fit, given: _Fit, tried: int) -> bool:
     """Right boxes overhang too, and among dozens of readings one will give them more room.
 
     So a reading must either fit them all, or bring back most of many that were lost.

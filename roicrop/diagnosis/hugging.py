@@ -19,7 +19,7 @@ from roicrop.diagnosis.hints import (
 )
 from roicrop.diagnosis.labelled import ANY
 from roicrop.diagnosis.pairing import Matched, PairedTrial, VolumeWithTargets
-from roicrop.diagnosis.search import MOST, Hypothesis, Search
+from roicrop.diagnosis.ranking import MOST, Hypothesis, Search
 from roicrop.planning.plan import Plan
 
 # Readings whose costs differ by less than this cannot be told apart.

@@ -105,7 +105,7 @@ class Oddness:
 
 
 @dataclass(frozen=True, eq=False)
-class _Score:
+class _Trait:
     """One trait of every box."""
 
     value: Floats
@@ -144,21 +144,21 @@ class _Comparison:
         known_kinds = np.bincount(pairs // kinds, np.bincount(pair, self.is_compared) > 0)
         self.shows_body: Bools = known_kinds[traits.volume] >= _KINDS_FOR_A_BODY
 
-    def scores(self) -> Iterator[_Score]:
+    def scores(self) -> Iterator[_Trait]:
         yield self._repeats()
         for axis in range(3):
             yield from self._along(axis)
         if not np.isnan(self._traits.values).all():
             yield from self._values()
 
-    def _repeats(self) -> _Score:
+    def _repeats(self) -> _Trait:
         kind, is_alone = self._traits.kind, self._in_volume == 1
         alone = np.bincount(kind, is_alone & self._count)
         volumes = np.bincount(kind, self._count / self._in_volume)
         z = np.where((alone >= _MOSTLY_ALONE * volumes)[kind] & ~is_alone, NOTABLY_ODD, np.nan)
-        return _Score(self._in_volume.astype(float), np.ones(len(z)), z, _repeat_words)
+        return _Trait(self._in_volume.astype(float), np.ones(len(z)), z, _repeat_words)
 
-    def _along(self, axis: int) -> Iterator[_Score]:
+    def _along(self, axis: int) -> Iterator[_Trait]:
         traits = self._traits
         ends, voxel = traits.ends_mm[:, :, axis], traits.voxel_mm[:, axis]
         at_face = traits.at_face[:, :, axis]
@@ -172,12 +172,12 @@ class _Comparison:
         spread = np.maximum(spread, np.maximum(voxel / np.exp(usual) / 2, _LEAST_SIDE_SPREAD))
         # A box that the volume cuts off is shorter than whole ones for that reason alone.
         excess = np.where(logs > usual, 1, is_fair * self._wholeness) * (logs - usual)
-        yield _Score(logs, usual, np.sinh(excess) / np.sinh(spread), partial(_side_words, axis))
+        yield _Trait(logs, usual, np.sinh(excess) / np.sinh(spread), partial(_side_words, axis))
 
         centres = (free.mean(axis=1) - shift) / stretch
         usual, spread, _ = self._usual(centres)
         z = (centres - usual) / np.maximum(spread, voxel)
-        yield _Score(centres, usual, z, partial(_place_words, axis))
+        yield _Trait(centres, usual, z, partial(_place_words, axis))
 
         for end, sign in enumerate((-1, 1) if at_face.any() else ()):
             reach = sign * (ends[:, end] - shift) / stretch
@@ -185,7 +185,7 @@ class _Comparison:
             usual, z = self._of_end(reach, face, at_face[:, end], voxel)
             z[~self.shows_body] = np.nan
             z[~np.isnan(centres)] *= _WEIGHT_OF_AN_END
-            yield _Score(sign * reach, sign * usual, z, partial(_end_words, axis, end))
+            yield _Trait(sign * reach, sign * usual, z, partial(_end_words, axis, end))
 
     def _of_end(
         self, reach: Floats, face: Floats, at_face: Bools, voxel: Floats
@@ -205,7 +205,7 @@ class _Comparison:
         excess = np.where(is_open, np.minimum(reach - usual, 0), reach - usual)
         return usual, excess / np.maximum(spread, voxel)
 
-    def _values(self) -> Iterator[_Score]:
+    def _values(self) -> Iterator[_Trait]:
         values = self._traits.values
         low, high = np.nanpercentile(values, [5, 95])
         least = max(_LEAST_VALUE_SPREAD * (high - low), 1e-30)
@@ -214,7 +214,7 @@ class _Comparison:
             plain = (own - shift) / gain
             usual, spread, _ = self._usual(plain)
             z = (plain - usual) / np.maximum(spread, least) * self._wholeness
-            yield _Score(own, usual * gain + shift, z, partial(_value_words, name))
+            yield _Trait(own, usual * gain + shift, z, partial(_value_words, name))
 
     @cached_property
     def _wholeness(self) -> Floats:

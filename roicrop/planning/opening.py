@@ -224,14 +224,14 @@ def _with_direction(plan: Plan, sources: Iterable[Source]) -> Plan:
     patch = plan.options.patch
     if patch.direction or not patch.takes_run_direction:
         return plan
-    patch = replace(patch, direction=_first_direction(plan, sources))
+    patch = replace(patch, direction=_first_direction(plan.inputs.volumes, sources))
     return replace(plan, options=replace(plan.options, patch=patch))
 
 
-def _first_direction(plan: Plan, sources: Iterable[Source]) -> str:
+def _first_direction(volumes: Catalog, sources: Iterable[Source]) -> str:
     for source in nsmallest(_VOLUMES_TRIED_FOR_DIRECTION, set(sources), key=_name_of):
         with suppress(VolumeError):
-            header = plan.inputs.volumes.peek(source)
+            header = volumes.peek(source)
             if header.oriented and header.placed:
                 return code_of_axes(header.grid.axes)
     return _OF_UNORIENTED

@@ -12,7 +12,7 @@ from roicrop.regions.planes import (
     same_plane_mm,
     slice_indices,
 )
-from roicrop.regions.region import Frame, Region, Voxels
+from roicrop.regions.region import Region, SegFrame, Voxels
 from roicrop.regions.traced import traced_vertices
 
 # Two headers of one grid differ by their rounding. Within this many voxels, an edge is the same.
@@ -58,7 +58,7 @@ def _one_voxel_mm(direction: Floats, volume: Grid) -> float:
     return float(1 / np.linalg.norm(volume.world_to_voxel[:3, :3] @ direction))
 
 
-def _outline(voxels: Voxels | Frame) -> Ints:
+def _outline(voxels: Voxels | SegFrame) -> Ints:
     """Return the (N, 3) indices i, j, k of the first and the last voxel of each row.
 
     No other voxel can reach further than these, along an axis at any angle.
@@ -81,7 +81,7 @@ def _box_of_voxels(voxels: Voxels, volume: Grid) -> Floats:
     return _corners((center - reach).min(axis=0), (center + reach).max(axis=0), volume, 0)
 
 
-def _box_of_frames(frames: list[Frame], volume: Grid, one_slice_deep: bool) -> Floats:
+def _box_of_frames(frames: list[SegFrame], volume: Grid, one_slice_deep: bool) -> Floats:
     """Frames along the volume's slices stand for whole slices, unless they state another depth."""
     centers_mm = np.vstack([_outline(f) @ f.steps_mm.T + f.origin_mm for f in frames])
     cell_mm = frames[-1].steps_mm.copy()

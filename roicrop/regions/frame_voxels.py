@@ -10,7 +10,7 @@ from roicrop.geometry.grid import Grid, transform
 from roicrop.regions.bounds import on_neighbouring_slices
 from roicrop.regions.combining import union
 from roicrop.regions.planes import least_step, same_plane_mm
-from roicrop.regions.region import Frame, RegionSet, Voxels
+from roicrop.regions.region import RegionSet, SegFrame, Voxels
 
 # In voxels. Positions are written with few decimals.
 _SAME_PLACE = 0.05
@@ -27,7 +27,7 @@ class _Layout(NamedTuple):
 _layouts: WeakKeyDictionary[RegionSet, dict[Grid, _Layout]] = WeakKeyDictionary()
 
 
-def stack_frames(frames: list[Frame], found: RegionSet, volume: Grid) -> Voxels | None:
+def stack_frames(frames: list[SegFrame], found: RegionSet, volume: Grid) -> Voxels | None:
     grid, depth_mm = _known_layout(found, volume)
     if depth_mm is None:
         return union([_as_plane_of(frame, grid) for frame in frames], grid)
@@ -49,7 +49,7 @@ def _are_whole(numbers: Floats) -> bool:
     return bool(np.abs(numbers - np.rint(numbers)).max() < _SAME_PLACE)
 
 
-def _as_plane_of(frame: Frame, grid: Grid) -> Voxels:
+def _as_plane_of(frame: SegFrame, grid: Grid) -> Voxels:
     """Turn and flip a frame whose pixels are voxels of the grid. It may reach past the grid."""
     turn = np.rint(grid.world_to_voxel[:3, :3] @ frame.steps_mm[:, :2]).astype(int)
     along_row, along_column = np.abs(turn).argmax(axis=0)
@@ -60,7 +60,7 @@ def _as_plane_of(frame: Frame, grid: Grid) -> Voxels:
     return Voxels(inside, tuple(ends.min(axis=0)[::-1].tolist()), grid)
 
 
-def _on_its_own(frame: Frame, depth_mm: float) -> Voxels:
+def _on_its_own(frame: SegFrame, depth_mm: float) -> Voxels:
     steps_mm, inside = frame.steps_mm.copy(), frame.inside_kji
     if not steps_mm[:, 2].any():
         steps_mm[:, 2] = _normal(steps_mm) * depth_mm

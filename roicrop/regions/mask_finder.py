@@ -48,10 +48,10 @@ class StructureIndex:
                 name = stem(file.path.name)
                 source = FileSource(name, root, paths=(file.path,), pattern_id=pattern_id)
                 self.files[source] = file
-                for uid in {*file.drawn_on.scan_uids, *file.drawn_on.frames_of_reference}:
+                for uid in {*file.referred.scan_uids, *file.referred.frames_of_reference}:
                     self._by_uid[uid].append(source)
         self._some_name_only_images = any(
-            file.drawn_on.image_uids and not file.drawn_on.series_uids
+            file.referred.image_uids and not file.referred.series_uids
             for file in self.files.values()
         )
         self._names = NameIndex(list(self.files), [])
@@ -82,8 +82,8 @@ class StructureIndex:
             uids = [series.uid, *(images() if self._some_name_only_images else ())]
             yield list(dict.fromkeys(one for uid in uids for one in self._by_uid.get(uid, [])))
             sharers = self._by_uid.get(series.frame_of_reference, [])
-            in_frame = {one: self.files[one].drawn_on for one in sharers}
-            yield [one for one, drawn_on in in_frame.items() if drawn_on.shares_frame(series)]
+            in_frame = {one: self.files[one].referred for one in sharers}
+            yield [one for one, referred in in_frame.items() if referred.shares_frame(series)]
         yield from self._by_name(names)
         # Where these are another patient's or another frame's, opening them says so.
         yield [one for one, said in in_frame.items() if said.names_other_patient(series)][:1]

@@ -36,7 +36,7 @@ class Voxels:
         return int(np.count_nonzero(self.inside_kji))
 
 
-class Frame:
+class SegFrame:
     """One plane of voxels, with its own place in the patient. It is stored at a bit a voxel."""
 
     def __init__(self, inside_ji: Bools, origin_mm: Floats, steps_mm: Floats) -> None:
@@ -71,7 +71,7 @@ class Region:
     number: int
     name: str | None = None
     voxels: Voxels | None = None
-    frames: list[Frame] | None = None
+    frames: list[SegFrame] | None = None
     contours_mm: list[Floats] | None = None
     # Where it names its own, which counts before those of its set.
     frame_of_reference: str = ""
@@ -102,7 +102,7 @@ class Region:
         return None
 
 
-class DrawnOn(NamedTuple):
+class ReferredScan(NamedTuple):
     """What a SEG or an RTSTRUCT says of the scan that it was drawn on."""
 
     series_uids: tuple[str, ...] = ()
@@ -145,7 +145,7 @@ class RegionSet:
     regions: Iterable[Region]
     # Set where the source is itself a volume, so that every region has `voxels` on its grid.
     header: Header | None = None
-    drawn_on: DrawnOn = DrawnOn()
+    referred: ReferredScan = ReferredScan()
     # (N, 3), where the regions have `frames`: the origins of all of them, and of empty ones too.
     frame_origins_mm: Floats | None = None
     # Likewise, the columns and rows of a whole frame.

@@ -9,7 +9,7 @@ import numpy as np
 from roicrop.geometry.grid import Grid
 from roicrop.options.against_options import BOXES
 from roicrop.options.inputs import Insisted, Insisting
-from roicrop.regions.region import DrawnOn, Region, RegionSet, Voxels
+from roicrop.regions.region import ReferredScan, Region, RegionSet, Voxels
 from roicrop.runtime.faults import Fault, FaultKind
 from roicrop.volumes.lining_up import header_fault, laid_on
 from roicrop.volumes.volume import Header
@@ -51,7 +51,7 @@ class Scan(NamedTuple):
         return replace(found, header=header, regions=regions)
 
     def voxels_of(self, region: Region, found: RegionSet) -> Voxels | None:
-        drawn_on_it = self._is_referred_to(found.drawn_on)
+        drawn_on_it = self._is_referred_to(found.referred)
         return voxels_of(region, found, self.header.grid, drawn_on_volume=drawn_on_it)
 
     def mismatch(self, found: RegionSet, region: Region | None = None) -> Fault | None:
@@ -65,12 +65,12 @@ class Scan(NamedTuple):
             return Fault(f"Only a label map takes {self.insisting.option(Insisted.VOXELS)}.")
         if self.insisting.on:
             return None
-        drawn_on = found.drawn_on
+        referred = found.referred
         if region and region.frame_of_reference and not region.is_empty:
-            drawn_on = drawn_on._replace(frames_of_reference=(region.frame_of_reference,))
-        if drawn_on.names_other_patient(self.series) and not self._is_referred_to(drawn_on):
+            referred = referred._replace(frames_of_reference=(region.frame_of_reference,))
+        if referred.names_other_patient(self.series) and not self._is_referred_to(referred):
             return Fault(f"{_OTHER_PATIENT} {self.how_to_insist}")
-        in_other_frame = drawn_on.names_other_frame(self.header.frame_of_reference)
+        in_other_frame = referred.names_other_frame(self.header.frame_of_reference)
         if in_other_frame and not self._has_made_up_frame(found):
             return Fault(f"{_OTHER_FRAME} {self.how_to_insist}", FaultKind.OTHER_FRAME)
         swapped = region and self._swapped_spacing(found, region)
@@ -100,26 +100,26 @@ class Scan(NamedTuple):
         frames = {region.frame_of_reference for region in found.regions if not region.is_empty}
         return _SEVERAL_FRAMES if len(frames - {""}) > 1 else ""
 
-    def _is_referred_to(self, drawn_on: DrawnOn) -> bool:
-        if drawn_on.series_uids:
-            return self.series is not None and self.series.uid in drawn_on.series_uids
-        return self._has_images_of(drawn_on)
+    def _is_referred_to(self, referred: ReferredScan) -> bool:
+        if referred.series_uids:
+            return self.series is not None and self.series.uid in referred.series_uids
+        return self._has_images_of(referred)
 
-    def _has_images_of(self, drawn_on: DrawnOn) -> bool:
-        wanted = set(drawn_on.image_uids)
+    def _has_images_of(self, referred: ReferredScan) -> bool:
+        wanted = set(referred.image_uids)
         return any(not wanted.isdisjoint(uids) for uids in self.header.instance_uids)
 
     def _has_made_up_frame(self, found: RegionSet) -> bool:
         """Until 2023, rt-utils gave each file a new frame in place of its series' own."""
-        drawn_on = found.drawn_on
-        named = {*drawn_on.frames_of_reference, *(r.frame_of_reference for r in found.regions)}
+        referred = found.referred
+        named = {*referred.frames_of_reference, *(r.frame_of_reference for r in found.regions)}
         return (
             found.preset == "rtstruct"
             and len(named - {""}) == 1
             and self.header.frame_of_reference not in named
             and self.series is not None
-            and drawn_on.series_uids == (self.series.uid,)
-            and self._has_images_of(drawn_on)
+            and referred.series_uids == (self.series.uid,)
+            and self._has_images_of(referred)
         )
 
     def _swapped_spacing(self, found: RegionSet, region: Region) -> str:

@@ -50,7 +50,7 @@ def take_arguments(
     source, left_out = given.pop("from_", None), given.pop("from_except", [])
     arguments = Arguments(given)
     if source is not None:
-        from roicrop.taking.combining import with_taken
+        from roicrop.taking.filling_in import with_taken
 
         arguments = Arguments(*with_taken(given, source, left_out, {"volumes", *usable}))
     elif left_out:

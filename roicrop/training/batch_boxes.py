@@ -10,7 +10,7 @@ from roicrop.geometry.arrays import Floats, Ints
 from roicrop.planning.given_boxes.all_boxes import AllBoxes
 from roicrop.training.box_labels import BoxLabels
 from roicrop.training.boxes import Boxes
-from roicrop.training.held import Device
+from roicrop.training.held import BatchCutter
 
 # Gives the lists of a batch for some of the patches that were planned together.
 BoxLists = Callable[[slice], dict[str, list[Any]]]
@@ -31,7 +31,7 @@ class BatchBoxes:
             self._labels = np.zeros(len(self._all.given.table), own.dtype)
             self._labels[placed] = own
 
-    def within(self, boxes: Ints, patch_to_world: Floats, device: Device[Any]) -> BoxLists:
+    def within(self, boxes: Ints, patch_to_world: Floats, device: BatchCutter[Any]) -> BoxLists:
         """`boxes` are those that the patches are copies of."""
         size = self._boxes.frames.size[boxes]
         found = self._all.within(self._boxes.rows[boxes], patch_to_world, size)

@@ -17,7 +17,7 @@ from roicrop.planning.patches import patch_to_world
 from roicrop.training.batch_boxes import BatchBoxes, BoxLists
 from roicrop.training.batch_rows import DrawnPatches, RowMaker
 from roicrop.training.boxes import Boxes
-from roicrop.training.held import Device, PlanCutting
+from roicrop.training.held import BatchCutter, PlanCutting
 from roicrop.training.holder import HeldVolumes
 
 
@@ -48,7 +48,7 @@ class Batches:
         labels: NDArray[Any] | None,
         all_boxes: BatchBoxes | None,
         batch_size: int,
-        device: Device[Any],
+        device: BatchCutter[Any],
     ) -> None:
         self._boxes, self._labels, self._batch_size = boxes, labels, batch_size
         self._device, self._rows, self._all_boxes = device, RowMaker(boxes), all_boxes

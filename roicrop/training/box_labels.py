@@ -14,7 +14,7 @@ from roicrop.geometry.arrays import Bools, Ints
 from roicrop.planning.for_store import manifest_rows
 from roicrop.planning.plan import Plan
 from roicrop.planning.randomness.anywhere_rows import columns_of_boxes
-from roicrop.training.labels import Column, column_of, label_needs_box, name_of, passing
+from roicrop.training.columns import Column, column_of, label_needs_box, name_of, passing
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,12 +60,15 @@ def label_boxes(
     negative_label: str | None,
     balance: str | None,
 ) -> BoxLabels:
-    count = len(plan.table)
+    count, path = len(plan.table), Path(str(plan.options.boxes or "The boxes"))
     columns = manifest_rows(plan).box_columns(np.arange(count))
-    wanted, warnings = passing(_cells(plan, columns), where)
+    wanted, warnings = passing(_cells(path, columns), where)
 
     # The classes are taken before `where`, so that the parts of one table agree on them.
-    cells = _cells(plan, {name: _with_filtered(plan, name, own) for name, own in columns.items()})
+    filtered = plan.matches.filtered_cells
+    cells = _cells(
+        path, {name: _with_filtered(filtered, name, own) for name, own in columns.items()}
+    )
     column = None if label is None else column_of(cells, label, "label", negative_label)
     kinds = np.zeros(count, np.int64)
     if balance is not None:
@@ -77,12 +80,11 @@ def label_boxes(
     return BoxLabels(wanted, kinds[:count], column, boxes, warnings)
 
 
-def _with_filtered(plan: Plan, name: str, own: Texts) -> Texts:
+def _with_filtered(filtered: dict[str, Texts], name: str, own: Texts) -> Texts:
     """Filtered rows lack the columns that the plan adds, and must bring no class of their own."""
-    filtered = plan.matches.filtered_cells
     return np.concatenate([own, filtered.get(name, np.resize(own[:1], len(filtered["volume"])))])
 
 
-def _cells(plan: Plan, columns: dict[str, Texts]) -> Cells:
-    path, rows = Path(str(plan.options.boxes or "The boxes")), np.arange(len(columns["id"])) + 1
+def _cells(path: Path, columns: dict[str, Texts]) -> Cells:
+    rows = np.arange(len(columns["id"])) + 1
     return Cells(path, "CSV", list(columns), list(columns.values()), rows)

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from roicrop.boxes.box_table import BoxTable
+from roicrop.boxes.box_table import BoxTable, Texts
 from roicrop.cutting.mask_cutter import empty_masks
 from roicrop.errors import OptionError
 from roicrop.geometry.arrays import Bools, Floats, Ints
@@ -174,7 +174,7 @@ def _planned(plan: Plan, group: Group) -> VolumePlan:
 
 
 def _joined(plan: Plan, volumes: list[VolumePlan]) -> Boxes:
-    _require_one_shape(plan, volumes)
+    _require_one_shape(volumes, plan.matches.ids)
     rows = np.concatenate([volume.rows for volume in volumes])
     order = np.argsort(rows)
     volume_of = np.repeat(np.arange(len(volumes)), [len(volume.rows) for volume in volumes])
@@ -193,7 +193,7 @@ def _undrawn(rows: BoxTable, main: Image, options: Options) -> Frames:
     return undrawn_frames(rows, placed, header.grid, patch, options.more)
 
 
-def _require_one_shape(plan: Plan, volumes: list[VolumePlan]) -> None:
+def _require_one_shape(volumes: list[VolumePlan], ids: Texts) -> None:
     first = volumes[0]
     for volume in volumes:
         for image, like in zip(volume.images, first.images, strict=True):
@@ -206,7 +206,7 @@ def _require_one_shape(plan: Plan, volumes: list[VolumePlan]) -> None:
         differs = (volume.patches.size != first.patches.size[0]).any(axis=1)
         if differs.any():
             rows = [first.rows[0], volume.rows[differs.argmax()]]
-            one, other = plan.matches.ids[rows]
+            one, other = ids[rows]
             raise OptionError(
                 f"Of {one} and {other}, one is a 2D box, so their patches make no batch.",
                 "Give size=(X, Y), or leave one kind out with where=.",

@@ -22,9 +22,9 @@ from roicrop.records.disk import is_ours
 from roicrop.records.manifest import MANIFEST, iter_manifest, path_columns
 from roicrop.records.run_record import has_patch_boxes, read_record
 from roicrop.store.formats import output_format
+from roicrop.training.columns import negative_cell, negatives_of_other_parts, passing_in_manifest
 from roicrop.training.item_boxes import ItemBoxes
 from roicrop.training.item_labels import label_items
-from roicrop.training.labels import negative_cell, negatives_of_other_parts, passing_in_manifest
 from roicrop.training.tensors import wide_enough
 from roicrop.volumes.formats.nifti import open_nifti
 

@@ -17,11 +17,11 @@ from roicrop.kernels.gpu.failures import GpuError
 from roicrop.kernels.gpu.self_tests import SelfTests
 from roicrop.options.image_options import MAIN, MASK, ImageOptions, StatsOf
 from roicrop.options.value_parsers import Normalize, Percentile
-from roicrop.training.held import BatchImage, Device, Place
+from roicrop.training.held import BatchCutter, BatchImage, PlaceInBatch
 from roicrop.training.on_cpu import OnCpu
 
 # Makes the device for patches of a size.
-MakeDevice = Callable[[tuple[int, int, int]], Device[Any]]
+MakeCutter = Callable[[tuple[int, int, int]], BatchCutter[Any]]
 
 _SIZE = (19, 14, 17)  # so that two blocks share its statistics
 _PATCH_TO_VOXEL = [
@@ -55,10 +55,10 @@ class SamplerSelfTests:
         self._has_passed_statistics = False
         self._testing = threading.Lock()
 
-    def require_kernels(self, stored: np.dtype[Any], device: MakeDevice) -> None:
+    def require_kernels(self, stored: np.dtype[Any], device: MakeCutter) -> None:
         self._kernels.require(stored, partial(_Tested, device))
 
-    def require_statistics(self, stored: np.dtype[Any], device: MakeDevice) -> None:
+    def require_statistics(self, stored: np.dtype[Any], device: MakeCutter) -> None:
         """Any stored type serves. One that is in use costs no other compile."""
         with self._testing:
             if self._has_passed_statistics:
@@ -78,7 +78,7 @@ class SamplerSelfTests:
 class _Tested:
     """A slab for the kernels' self-test, cut as the sampler's are."""
 
-    device: MakeDevice
+    device: MakeCutter
     slab: Slab
 
     def sample(self, batch: Batch, *, threads: int) -> NDArray[np.float32]:
@@ -88,7 +88,7 @@ class _Tested:
 
 
 def _cut(
-    device: Device[Any], slab: Slab, batch: Batch, images: list[ImageOptions]
+    device: BatchCutter[Any], slab: Slab, batch: Batch, images: list[ImageOptions]
 ) -> dict[str, NDArray[Any]]:
     """Cut each of the images from the one slab."""
     count, stored = len(batch.samples), slab.voxels_czyx.dtype
@@ -100,7 +100,7 @@ def _cut(
         blocks = [block.holding(device.hold(block, in_place=True))] * count
         cuts = Cuts(blocks, batch.patch_to_voxel, batch.samples, size, np.ones(count, bool))
         dtype = np.dtype(np.uint8 if image.name == MASK else image.dtype)
-        batch_images.append(BatchImage(cuts, Place(image.column, 0, len(fills)), dtype))
+        batch_images.append(BatchImage(cuts, PlaceInBatch(image.column, 0, len(fills)), dtype))
     with device.working() as plan:
         tensors = plan(batch_images, [count])(0)()
     return {column: tensor.cpu().numpy() for column, tensor in tensors.items()}

@@ -25,7 +25,7 @@ from roicrop.training.tensors import wide_enough
 from roicrop.training.volume_layout import Serving, VolumeLayout, is_read_in_place, read_layout
 
 
-class Place(NamedTuple):
+class PlaceInBatch(NamedTuple):
     """Where an image's channels lie in a batch: in a column's tensor, which has `channels`."""
 
     column: str
@@ -33,7 +33,7 @@ class Place(NamedTuple):
     channels: int
 
 
-def places_of(boxes: Boxes) -> list[Place]:
+def places_of(boxes: Boxes) -> list[PlaceInBatch]:
     """Return one for each image. Those of one column share its tensor."""
     images, totals = boxes.volumes[0].images, Counter[str]()
     firsts = []
@@ -41,14 +41,14 @@ def places_of(boxes: Boxes) -> list[Place]:
         column = image.options.column
         firsts.append((column, totals[column]))
         totals[column] += len(image.channels)
-    return [Place(column, first, totals[column]) for column, first in firsts]
+    return [PlaceInBatch(column, first, totals[column]) for column, first in firsts]
 
 
 class BatchImage(NamedTuple, Generic[Form]):
     """What some patches take from one image, and where in their batches that goes."""
 
     cuts: Cuts[Form]
-    place: Place
+    place: PlaceInBatch
     dtype: np.dtype[Any]  # of the finished patches
 
     @property
@@ -73,8 +73,11 @@ StartBatch = Callable[[int], Callable[[], dict[str, Tensor]]]
 PlanCutting = Callable[[list[BatchImage[Form]], list[int]], StartBatch]
 
 
-class Device(Protocol[Form]):
-    """The CPU or a GPU, set up for patches of one size."""
+class BatchCutter(Protocol[Form]):
+    """Holds blocks on the CPU or a GPU, and cuts batches of one size from them as tensors.
+
+    A `Backend`, which `crop` uses, gives NumPy arrays from one slab at a time instead.
+    """
 
     takes_tensors: bool  # a slab that it is to hold may be a view of a tensor on a GPU
 
@@ -107,7 +110,7 @@ class Device(Protocol[Form]):
 
 
 def hold_volume(
-    boxes: Boxes, layout: VolumeLayout, device: Device[Form]
+    boxes: Boxes, layout: VolumeLayout, device: BatchCutter[Form]
 ) -> list[list[Serving[Form]]]:
     """Read a volume, and return each image's blocks. Raises VolumeError."""
 
@@ -125,7 +128,7 @@ class HeldImage(Generic[Form]):
     """One image's blocks, of all the volumes that are held."""
 
     image: ImageOptions
-    place: Place
+    place: PlaceInBatch
     blocks: list[Serving[Form]]
 
     def for_patches(

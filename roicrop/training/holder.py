@@ -17,7 +17,7 @@ from roicrop.runtime.machine import free_memory_bytes
 from roicrop.runtime.schedule import Unreadable
 from roicrop.runtime.threads import ThreadPool
 from roicrop.training.boxes import Boxes
-from roicrop.training.held import Device, HeldImage, hold_volume, places_of
+from roicrop.training.held import BatchCutter, HeldImage, hold_volume, places_of
 from roicrop.training.on_cpu import OnCpu
 from roicrop.training.passes import in_groups
 from roicrop.training.sampler_options import SamplerOptions
@@ -145,7 +145,7 @@ class Holder:
         return held
 
 
-def _open_device(boxes: Boxes, settings: SamplerOptions) -> tuple[Device[Any], int]:
+def _open_device(boxes: Boxes, settings: SamplerOptions) -> tuple[BatchCutter[Any], int]:
     """Return the device, and its free bytes."""
     if settings.device.type == "cpu":
         together = boxes.channels if boxes.options.joint_stats else 1

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from roicrop.boxes.box_table import ANYWHERE, KIND, blank_texts
 from roicrop.boxes.tabular.cells import Cells
 from roicrop.geometry.arrays import Bools
+from roicrop.training.columns import column_of, label_needs_box, name_of, of_kind
 from roicrop.training.item_boxes import ItemBoxes
-from roicrop.training.labels import column_of, label_needs_box, name_of, of_kind
 
 
 class ItemLabels(NamedTuple):

@@ -19,6 +19,7 @@ from roicrop.options.inputs import BoxesLike, VolumesLike
 from roicrop.options.parsers import whole_from
 from roicrop.options.settings import CuttingKeywords
 from roicrop.outcomes import Outcome
+from roicrop.planning.matching import Group
 from roicrop.planning.opening import open_plan
 from roicrop.planning.plan import Plan
 from roicrop.runtime.faults import Fault, WarningKind
@@ -28,8 +29,8 @@ from roicrop.training.batch_boxes import BatchBoxes
 from roicrop.training.batches import Batches, Turns
 from roicrop.training.box_labels import label_boxes, labels_patches
 from roicrop.training.boxes import Boxes, plan_boxes
+from roicrop.training.columns import negative_cell
 from roicrop.training.holder import Holder
-from roicrop.training.labels import negative_cell
 from roicrop.training.passes import (
     CopyNumbers,
     choose_boxes,
@@ -111,7 +112,7 @@ class PatchSampler:
             if self._holder.fits_at_once:
                 self._drop(self._holder.hold_all())
             else:
-                _warn_of_costly_passes(plan)
+                _warn_of_costly_passes(plan.matches.groups)
                 weakref.finalize(self, opened.pop_all().close)
         if not len(self._own):
             raise self._nothing_left()
@@ -203,8 +204,8 @@ class PatchSampler:
         )
 
 
-def _warn_of_costly_passes(plan: Plan) -> None:
-    paths = (path for group in plan.matches.groups for path in group.source.paths)
+def _warn_of_costly_passes(groups: list[Group]) -> None:
+    paths = (path for group in groups for path in group.source.paths)
     if costly := next(filter(is_costly_to_read_again, paths), None):
         warnings.warn(
             f"The scans do not fit in memory, so those such as {spelled(costly)} are fetched or "

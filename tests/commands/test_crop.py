@@ -38,7 +38,7 @@ UNUSED = {
     *("fsspec", "pickletools", "psutil", "socket", "tarfile", "zipfile"),
     *("roicrop_cli.check", "roicrop.commands.check", "roicrop.diagnosis", "roicrop.training"),
     *("roicrop.boxes.formats.coco", "roicrop.boxes.formats.region_boxes"),
-    *("roicrop.regions.masks", "roicrop.regions.mask_finder", "roicrop.regions.combining"),
+    *("roicrop.regions.mask_volumes", "roicrop.regions.mask_finder", "roicrop.regions.combining"),
     *("roicrop.regions.region", "roicrop.regions.labels", "roicrop.boxes.tabular.json_records"),
     *("roicrop.planning.more_rows", "roicrop.planning.randomness", "roicrop.planning.other_images"),
     *("roicrop.cutting.mask_cutter", "roicrop.cutting.statistics"),

@@ -9,7 +9,7 @@ from numpy.testing import assert_array_equal
 from roicrop.geometry.grid import Grid
 from roicrop.regions.combining import union
 from roicrop.regions.contour_voxels import UnfillableError
-from roicrop.regions.region import Frame, Region, RegionSet
+from roicrop.regions.region import Region, RegionSet, SegFrame
 from roicrop.regions.scan import voxels_of
 from roicrop.regions.sources.dicom_worker import read_structures
 from tests.helpers import FLIP_XY, LPS, SHAPE, apply, rotation, turned
@@ -200,7 +200,7 @@ def segment(number, mask, grid, depth_mm):
     slices = np.random.default_rng(1).permutation(np.flatnonzero(mask.any(axis=(0, 1))))
     origins_mm = centers_mm(grid)[0, 0]
     return Region(
-        number, frames=[Frame(mask[..., k].T > 0, origins_mm[k], steps_mm) for k in slices]
+        number, frames=[SegFrame(mask[..., k].T > 0, origins_mm[k], steps_mm) for k in slices]
     )
 
 
@@ -237,8 +237,8 @@ def test_thick_frames_cover_several_slices():
 
 def test_frames_at_right_angles_are_both_kept():
     square = np.ones((4, 4), bool)
-    axial = Frame(square, np.array([1.0, 1, 2]), np.eye(3))
-    sagittal = Frame(square, np.array([9.0, 3, 4]), np.eye(3)[:, [1, 2, 0]] * [1, 1, 3])
+    axial = SegFrame(square, np.array([1.0, 1, 2]), np.eye(3))
+    sagittal = SegFrame(square, np.array([9.0, 3, 4]), np.eye(3)[:, [1, 2, 0]] * [1, 1, 3])
     region, expected = Region(1, frames=[axial, sagittal]), np.zeros(UNIT.shape, bool)
     expected[1:5, 1:5, 2] = expected[8:11, 3:7, 4:8] = True
     voxels = union([voxels_of(region, as_set(region), UNIT)], UNIT)

@@ -29,7 +29,7 @@ def _read(file: BoxFile) -> BoxTable | None:
     if found is None:
         return None
     file.require_preset(found.preset)
-    scan = file.own_volume(found.drawn_on)
+    scan = file.own_volume(found.referred)
     if scan:
         scan = scan._replace(insisting=regions.insisting)
         found = scan.with_own_grid(found)

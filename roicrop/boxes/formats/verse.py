@@ -11,7 +11,7 @@ from roicrop.boxes.box_table import BoxTable
 from roicrop.errors import BoxFileError
 from roicrop.geometry.axes import axes_of_code, code_of_axes
 from roicrop.options.column_roles import POINT
-from roicrop.regions.region import DrawnOn
+from roicrop.regions.region import ReferredScan
 from roicrop.runtime.faults import Fault
 from roicrop.volumes.volume import Header
 
@@ -55,7 +55,7 @@ def _read(file: BoxFile) -> BoxTable:
     valid = len(code) == 3 and np.linalg.det(axes_of_code(code))
     expect(path, valid, "VerSe", 'a direction such as ["P", "I", "R"]')
     expect(path, all(isinstance(item, dict) for item in items), "VerSe", "an object for each point")
-    scan = file.own_volume(DrawnOn())
+    scan = file.own_volume(ReferredScan())
     records = _records(code, items, scan.header if scan else None)
     return boxes_from_records(file, "VerSe", records, "voxel")
 

@@ -19,7 +19,7 @@ from roicrop.diagnosis.labelled import ANY
 from roicrop.diagnosis.oddness import NOTABLY_ODD
 from roicrop.diagnosis.pairing import VolumeWithTargets
 from roicrop.diagnosis.peers import diagnose_by_peers
-from roicrop.diagnosis.search import MOST
+from roicrop.diagnosis.ranking import MOST
 from roicrop.errors import VolumeError
 from roicrop.geometry.arrays import Bools
 from roicrop.planning.matching import Group

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from roicrop.boxes.box_table import BoxTable, Shape, Texts, blank_texts
-from roicrop.commands.check.values import values_within
+from roicrop.commands.check.box_values import values_within
 from roicrop.cutting.mask_cutter import empty_masks
 from roicrop.diagnosis.duplicates import fingerprints, near_duplicates
 from roicrop.diagnosis.extents import Targets

@@ -51,7 +51,7 @@ class Method(Protocol):
         """Return the volume, indexed [channel, z, y, x]."""
 
 
-class _WholeVolume:
+class _ByRule:
     """A rule that holds every channel of the volume until its last prediction has come."""
 
     def __init__(
@@ -99,8 +99,8 @@ def method_for(
         weighted, greatest = combine is ByGaussian, combine is ByMax
         return _ByArgmax(Argmax(grid, patches, threads, gaussian=weighted, greatest=greatest))
     if numbers is not None:
-        return _WholeVolume(ByClaims, lambda channels: ByClaims(grid, numbers), grid, threads)
-    return _WholeVolume(combine, lambda channels: combine(grid, channels), grid, threads)
+        return _ByRule(ByClaims, lambda channels: ByClaims(grid, numbers), grid, threads)
+    return _ByRule(combine, lambda channels: combine(grid, channels), grid, threads)
 
 
 @dataclass(eq=False)

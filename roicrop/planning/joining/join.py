@@ -24,7 +24,7 @@ from roicrop.options.column_roles import plain_name
 from roicrop.options.inputs import InMemory
 from roicrop.options.parsers import parse_clause
 from roicrop.options.settings import Options
-from roicrop.planning.joining.partners import Keys, Partners, keys_of
+from roicrop.planning.joining.partners import JoinKeys, Partners, join_keys
 from roicrop.planning.matching import Identities, Matches, identify
 from roicrop.records.manifest import AFTER_IMAGES, BEFORE_IMAGES, PLACEMENT
 from roicrop.regions.box_regions import BoxRegions
@@ -91,7 +91,7 @@ class Join:
     """A table that has been joined to a run's rows, filtered ones too."""
 
     cells: Cells  # the columns that it adds, by their new names
-    keys: Keys
+    keys: JoinKeys
     partners: Partners
     # Each different partner that rows have, and each row's among them.
     found: list[Partner]
@@ -156,7 +156,7 @@ def join_table(
     rows = identify(table, catalog, sources)
     try:
         cells = read_joined(options, catalog.workers)
-        keys = keys_of(cells, table, rows.ids, options)
+        keys = join_keys(cells, table, rows.ids, options)
         id_column = _id_column(cells, keys, options)
     except BoxFileError as error:
         hint = error.hint
@@ -188,7 +188,7 @@ def _numbers(found: list[Partner]) -> Ints:
     return np.array([one if isinstance(one, int) else -1 for one in found], np.int64)
 
 
-def _id_column(cells: Cells, keys: Keys, options: Options) -> int | None:
+def _id_column(cells: Cells, keys: JoinKeys, options: Options) -> int | None:
     """A column named id is the rows' own only where each volume is one row."""
     if any(key.name == "id" for key in keys.others):
         return None
@@ -200,7 +200,7 @@ def _id_column(cells: Cells, keys: Keys, options: Options) -> int | None:
 
 
 def _partners_of_rows(
-    table: BoxTable, rows: Identities, keys: Keys, partners: Partners
+    table: BoxTable, rows: Identities, keys: JoinKeys, partners: Partners
 ) -> tuple[list[Partner], Ints, dict[Source, Partner]]:
     spellings: dict[Source | str, set[str]] = defaultdict(set)
     numbers, firsts = np.unique(rows.owner, return_index=True)
@@ -222,7 +222,7 @@ def _partners_of_rows(
 
 
 def _require_some(
-    cells: Cells, keys: Keys, partners: Partners, found: list[Partner], rows: Identities
+    cells: Cells, keys: JoinKeys, partners: Partners, found: list[Partner], rows: Identities
 ) -> None:
     has_none = all(isinstance(one, Fault) and one.kind is FaultKind.NO_PARTNER for one in found)
     if not (has_none and any(isinstance(one, Source) for one in rows.volumes)):
@@ -239,17 +239,17 @@ def _require_some(
     )
 
 
-def _key_columns(keys: Keys) -> list[int]:
+def _key_columns(keys: JoinKeys) -> list[int]:
     volume = [] if keys.volume_column is None else [keys.volume_column]
     return volume + [key.column for key in keys.others]
 
 
-def _key_names(cells: Cells, keys: Keys) -> list[str]:
+def _key_names(cells: Cells, keys: JoinKeys) -> list[str]:
     return [repr(cells.names[n].strip()) for n in _key_columns(keys)]
 
 
 def _added_columns(
-    cells: Cells, keys: Keys, id_column: int | None, table: BoxTable, *, has_regions: bool
+    cells: Cells, keys: JoinKeys, id_column: int | None, table: BoxTable, *, has_regions: bool
 ) -> dict[str, Texts]:
     """The volume column is added too where it says more than the volume does, as a patient's."""
     taken = {

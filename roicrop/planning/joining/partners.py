@@ -21,7 +21,7 @@ from roicrop.volumes.source import Source
 _WHOLE_FLOAT = re.compile(r"(-?\d+)\.0*")
 
 
-class Key(NamedTuple):
+class JoinKey(NamedTuple):
     """One column to join on, other than the volume: the boxes' cells, and the table's column."""
 
     name: str
@@ -40,7 +40,7 @@ class Partners:
     """Finds the table's rows by their volume, if `volume_column` is one, and by their `keys`."""
 
     def __init__(
-        self, cells: Cells, volume_column: int | None, keys: list[Key], catalog: Catalog
+        self, cells: Cells, volume_column: int | None, keys: list[JoinKey], catalog: Catalog
     ) -> None:
         self._cells, self._keys, self._by_volume = cells, keys, volume_column is not None
         used = {volume_column, *(key.column for key in keys)}
@@ -86,7 +86,7 @@ class Partners:
 
     def find(self, volume: str, references: Collection[str], own: tuple[str, ...]) -> int | Fault:
         """Return the one partner of a row, which has `own` in the keys, or why there is none."""
-        cells, wanted = self._cells, tuple(map(Key.plain, self._keys, own))
+        cells, wanted = self._cells, tuple(map(JoinKey.plain, self._keys, own))
         rows = sorted(row for one in references for row in self._rows.get((one, *wanted), ()))
         what = self.describe(volume, own)
         if not rows or "" in wanted:
@@ -107,11 +107,11 @@ class Partners:
         return rows[0]
 
 
-class Keys(NamedTuple):
+class JoinKeys(NamedTuple):
     """The joined table's volume column, if the join goes by that, and the other keys."""
 
     volume_column: int | None
-    others: list[Key]
+    others: list[JoinKey]
 
     @property
     def are_of_scans(self) -> bool:
@@ -119,7 +119,7 @@ class Keys(NamedTuple):
         return all(plain_name(key.name) in SCAN_NAMES for key in self.others)
 
 
-def keys_of(cells: Cells, table: BoxTable, ids: Texts, options: Options) -> Keys:
+def join_keys(cells: Cells, table: BoxTable, ids: Texts, options: Options) -> JoinKeys:
     stated, volume, others = options.joining.columns, None, []
     carried = {plain_name(name): own for name, own in table.carried.items()}
     roles = {plain_name(name): role for role, name in table.how_read.columns.items()}
@@ -129,10 +129,10 @@ def keys_of(cells: Cells, table: BoxTable, ids: Texts, options: Options) -> Keys
             volume = _volume_column(cells, stated)
         elif "id" in (plain, roles.get(plain)):
             column = find_column(cells, stated.get("id") or name, "--join-on")
-            others.append(Key("id", _ids_in(cells.columns[column], table, ids), column))
+            others.append(JoinKey("id", _ids_in(cells.columns[column], table, ids), column))
         elif plain in carried:
             own = table.carried.get(name, carried[plain])
-            others.append(Key(plain, own, find_column(cells, name, "--join-on")))
+            others.append(JoinKey(plain, own, find_column(cells, name, "--join-on")))
         elif roles.get(plain) == "volume" or plain in SCAN_NAMES:
             volume = find_column(cells, name, "--join-on")
         else:
@@ -140,7 +140,7 @@ def keys_of(cells: Cells, table: BoxTable, ids: Texts, options: Options) -> Keys
                 f"The boxes have no column named {name!r}, which --join-on asks for.",
                 f"Give some of: {listing(['id', 'volume', *table.carried])}.",
             )
-    return Keys(volume, others)
+    return JoinKeys(volume, others)
 
 
 def _volume_column(cells: Cells, stated: dict[str, str]) -> int:

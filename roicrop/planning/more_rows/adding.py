@@ -11,7 +11,7 @@ from roicrop.geometry.arrays import Bools, Floats, Ints
 from roicrop.geometry.grid import TIE, Grid, slice_index, transform
 from roicrop.names import distinct
 from roicrop.options.patch_options import Center
-from roicrop.options.sample_options import MAX_MADE_ROWS
+from roicrop.options.sample_options import MAX_MADE_ROWS, SampleOptions
 from roicrop.planning import features
 from roicrop.planning.frames import frames_of
 from roicrop.planning.more_rows.tiles import tiling_of
@@ -82,9 +82,9 @@ def _placed(plan: Plan) -> Iterator[tuple[Ints, BoxTable, Placed, Grid]]:
             yield numbers, rows, boxes, header.grid
 
 
-def _require_room(plan: Plan, counts: Floats, option: str) -> None:
+def _require_room(more: SampleOptions, counts: Floats, option: str) -> None:
     """`counts` is 0 for the rows that stay as they are."""
-    copies = max(1, plan.options.more.copy_count)
+    copies = max(1, more.copy_count)
     require_few_enough(counts.sum() * copies + (counts == 0).sum(), option)
 
 
@@ -104,7 +104,7 @@ def _as_slices(plan: Plan) -> Plan:
         table.count_own_voxels(numbers[ok])
         # A row may name its volume by one image's UID, which would also name a 2D box's slice.
         table.volume[numbers[ok]] = ""
-    _require_room(plan, counts, "--slices")
+    _require_room(plan.options.more, counts, "--slices")
     flat = replace(plan, matches=replace(plan.matches, table=table, given=plan.matches.as_given()))
     plan, slices = repeated(flat, counts, firsts, "s")
     plan.table.slice = np.where(slices < 0, plan.table.slice, slices)
@@ -117,7 +117,7 @@ def _as_tiles(plan: Plan) -> Plan:
     for numbers, rows, boxes, grid in _placed(plan):
         tiling = tiling_of(rows, frames_of(rows, boxes, grid, patch, more), more.overlap)
         counts[numbers] = np.where(rows.fault == "", tiling.counts.prod(axis=1), 0)
-    _require_room(plan, counts, "--tile")
+    _require_room(plan.options.more, counts, "--tile")
     plan, numbers = repeated(plan, counts, 1, "t")
     plan.table.made.tile_number = np.maximum(numbers, 0)
     return plan
@@ -140,7 +140,7 @@ def _give_draw_keys(plan: Plan) -> Bools:
 
 def _as_copies(plan: Plan) -> Plan:
     copied = _give_draw_keys(plan).astype(float)
-    _require_room(plan, copied, "--copies")
+    _require_room(plan.options.more, copied, "--copies")
     plan, numbers = repeated(plan, copied * plan.options.more.copy_count, 1, "c")
     plan.table.made.copy_number = np.maximum(numbers, 1)
     return plan

@@ -49,7 +49,7 @@ def volumes_for_negatives(
     join = join if join and not join.keys.others else None
     joined = [clause for clause in clauses if join and join.adds_column_of(clause)]
     volumes = [*named, *others]
-    if tests := _pickings(plan, table, named, [one for one in clauses if one not in joined]):
+    if tests := _pickings(table, named, [one for one in clauses if one not in joined]):
         volumes = list(compress(named, np.all([test.takes for test in tests], axis=0)))
         if others:
             text = (
@@ -63,9 +63,7 @@ def volumes_for_negatives(
     return volumes, notes
 
 
-def _pickings(
-    plan: Plan, table: BoxTable, named: dict[Source, Ints], clauses: list[str]
-) -> list[Picking]:
+def _pickings(table: BoxTable, named: dict[Source, Ints], clauses: list[str]) -> list[Picking]:
     names = [table.how_read.columns.get("volume", "volume"), *table.carried]
     keys = table.key.copy()
     for source, rows in named.items():  # a file without a volume column goes by the volume's name

@@ -1,6 +1,7 @@
 """`--negatives`: rows for random patches that overlap no box, added after the others."""
 
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -36,6 +37,10 @@ from roicrop.runtime.schedule import Unreadable, each
 from roicrop.runtime.threads import WHOLE_VOLUME_THREADS
 from roicrop.volumes.source import Source
 from roicrop.volumes.volume import Header
+
+if TYPE_CHECKING:
+    from roicrop.planning.joining.join import Join
+
 
 # The search gives up after this many tries, and this many more for each negative found.
 _TRIES = 1 << 14
@@ -73,7 +78,7 @@ def with_negatives(plan: Plan, group: GroupColumn | None) -> Plan:
                 WarningKind.NEGATIVES,
             )
         )
-    notes += _name_volumes(plan, made, table, named, group)
+    notes += _name_volumes(plan.inputs.join, made, table, named, group)
     return replace(plan, matches=_appended(plan.matches, made)).with_notes(notes)
 
 
@@ -132,7 +137,7 @@ class _Search:
 
 
 def _name_volumes(
-    plan: Plan,
+    join: "Join | None",
     made: dict[Source, BoxTable],
     table: BoxTable,
     named: dict[Source, Ints],
@@ -144,7 +149,7 @@ def _name_volumes(
         own = named[source]
         rows.volume[:] = source.name
         rows.key[:] = min(table.key[own].tolist(), default=source.name)
-        for name, cell in (plan.inputs.join.cells_of(source) if plan.inputs.join else {}).items():
+        for name, cell in (join.cells_of(source) if join else {}).items():
             rows.carried[name] = texts([cell]).repeat(len(rows))
         if group is None or group.name == "id":
             continue

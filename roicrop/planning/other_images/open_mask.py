@@ -14,10 +14,10 @@ from roicrop.regions.box_regions import RegionReader
 from roicrop.regions.combining import shared_grid
 from roicrop.regions.contour_voxels import UnfillableError
 from roicrop.regions.frame_voxels import grid_of_frames
-from roicrop.regions.labels import left_out_warning, listed
+from roicrop.regions.labels import Grouping, left_out_warning, listed
 from roicrop.regions.mask_finder import MaskFolder, StructureSource
 from roicrop.regions.mask_labels import USE_CHANNELS, MaskLabels
-from roicrop.regions.masks import (
+from roicrop.regions.mask_volumes import (
     LabelChannels,
     PaintedChannels,
     PaintedMask,
@@ -75,15 +75,15 @@ def _painted(
     plan: Plan, like: Header, labels: MaskLabels, load: Callable[[], Numbered], *warnings: str
 ) -> Volume:
     numbers = [number for one in labels.listed for number in one.numbers]
-    header = painted_header(like, like.grid, numbers, _names(plan, labels))
+    header = painted_header(like, like.grid, numbers, _names(labels, plan.mask_numbering.grouping))
     header = replace(header, warnings=(*warnings, *_left_out(labels)))
     if plan.options.mask_channels:
         return PaintedChannels(channels_header(header, plan.mask_numbering.channels), load)
     return PaintedMask(header, load)
 
 
-def _names(plan: Plan, labels: MaskLabels) -> tuple[tuple[str, int], ...]:
-    return (*labels.names, *((g.name, g.number) for g in plan.mask_numbering.grouping.groups))
+def _names(labels: MaskLabels, grouping: Grouping) -> tuple[tuple[str, int], ...]:
+    return (*labels.names, *((g.name, g.number) for g in grouping.groups))
 
 
 def _left_out(labels: MaskLabels) -> list[str]:
@@ -113,7 +113,9 @@ def _renumbered(plan: Plan, source: Source, volume: Volume, layer: int | None) -
     if layer is not None:
         labels = labels.of_layer(layer)
     warnings = (*volume.header.warnings, *_left_out(labels))
-    header = replace(volume.header, label_names=_names(plan, labels), warnings=warnings)
+    header = replace(
+        volume.header, label_names=_names(labels, plan.mask_numbering.grouping), warnings=warnings
+    )
     numbers_of = _numbers_of_values(plan, source, labels)
     if plan.options.mask_channels:
         header = channels_header(header, plan.mask_numbering.channels)

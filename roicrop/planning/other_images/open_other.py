@@ -40,7 +40,7 @@ def open_other(
     if options.name in plan.inputs.transforms:
         from roicrop.planning.other_images.transforms import registration_of
 
-        registration = registration_of(plan, group, options.name, main)
+        registration = registration_of(plan.inputs, group, options.name, main)
         # Contours have no grid of their own, and are filled on the volume's as it lies among them.
         image = _open_in_place(plan, group, registration.in_other_space(main), options, source)
         image.volume, fault = registration.in_main_space(image.volume, source), ""

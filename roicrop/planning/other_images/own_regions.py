@@ -8,7 +8,7 @@ from roicrop.planning.given_boxes.foreground import read_foreground
 from roicrop.planning.matching import Group
 from roicrop.planning.plan import Plan
 from roicrop.regions.contour_voxels import UnfillableError
-from roicrop.regions.masks import PaintedMask, painted_header
+from roicrop.regions.mask_volumes import PaintedMask, painted_header
 from roicrop.regions.region import Voxels
 from roicrop.regions.region_rows import RegionRows, RowRegion
 from roicrop.regions.scan import Scan

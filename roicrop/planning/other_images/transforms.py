@@ -9,7 +9,7 @@ from roicrop.files.lending import read_one
 from roicrop.frozen import frozen
 from roicrop.geometry.arrays import Floats
 from roicrop.planning.matching import Group
-from roicrop.planning.plan import Plan
+from roicrop.planning.plan import Inputs
 from roicrop.volumes.source import Source
 from roicrop.volumes.transforms.itk_files import read_transform
 from roicrop.volumes.volume import Header, MovedVolume, Volume, checked_grid
@@ -37,13 +37,11 @@ class Registration:
         return replace(header, grid=moved, frame_of_reference="", qform_grid=None)
 
 
-def registration_of(plan: Plan, group: Group, name: str, main: Header) -> Registration:
-    file = plan.inputs.transform_file(group, name)
+def registration_of(inputs: Inputs, group: Group, name: str, main: Header) -> Registration:
+    file = inputs.transform_file(group, name)
     _require_placed(main, group.source)
     try:
-        return Registration(
-            file, read_one(plan.inputs.volumes.workers, read_transform, file.paths[0])
-        )
+        return Registration(file, read_one(inputs.volumes.workers, read_transform, file.paths[0]))
     except VolumeError as error:
         raise VolumeError(f"--transform {name}: {error.message}", error.hint) from error
 

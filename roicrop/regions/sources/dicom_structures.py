@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from roicrop.files.lending import read_each, read_one
-from roicrop.regions.region import DrawnOn, RegionSet, RegionSource
+from roicrop.regions.region import ReferredScan, RegionSet, RegionSource
 from roicrop.runtime.workers import Workers
 from roicrop.volumes.formats.first_bytes import is_dicom_file
 
@@ -20,7 +20,7 @@ class StructureFile(NamedTuple):
 
     path: Path
     series: "Series"  # its own
-    drawn_on: DrawnOn = DrawnOn()
+    referred: ReferredScan = ReferredScan()
     label_names: tuple[tuple[str, int], ...] = ()
 
 

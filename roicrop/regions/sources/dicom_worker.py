@@ -8,7 +8,7 @@ from pydicom.filereader import dcmread, read_partial
 from pydicom.tag import Tag
 
 from roicrop.files.lending import system_path
-from roicrop.regions.region import DrawnOn, RegionSet
+from roicrop.regions.region import ReferredScan, RegionSet
 from roicrop.regions.sources.dicom_structures import StructureFile
 from roicrop.regions.sources.rt_contours import read_contours, structure_names
 from roicrop.regions.sources.seg_frames import read_segments, segment_names
@@ -25,10 +25,12 @@ def read_structures(path: Path) -> RegionSet | None:
     if dataset.get("Modality") == "SEG":
         segments, origins_mm = read_segments(path, dataset)
         size = (int(dataset.Columns), int(dataset.Rows))
-        return RegionSet("seg", "DICOM SEG", segments, None, _drawn_on(dataset), origins_mm, size)
+        return RegionSet(
+            "seg", "DICOM SEG", segments, None, _referred_scan(dataset), origins_mm, size
+        )
     if dataset.get("Modality") == "RTSTRUCT":
         structures = read_contours(path, dataset)
-        return RegionSet("rtstruct", "DICOM RTSTRUCT", structures, None, _drawn_on(dataset))
+        return RegionSet("rtstruct", "DICOM RTSTRUCT", structures, None, _referred_scan(dataset))
     return None
 
 
@@ -53,10 +55,10 @@ def _described(path: Path) -> StructureFile:
         modality=dataset.Modality,
     )
     names = segment_names(dataset) if dataset.Modality == "SEG" else structure_names(dataset)
-    drawn_on = _drawn_on(dataset)
-    if not drawn_on.scan_uids:  # its frames or contours may still name their images
-        drawn_on = _drawn_on(dcmread(system_path(path), stop_before_pixels=True, force=True))
-    return StructureFile(path, series, drawn_on, tuple(names))
+    referred = _referred_scan(dataset)
+    if not referred.scan_uids:  # its frames or contours may still name their images
+        referred = _referred_scan(dcmread(system_path(path), stop_before_pixels=True, force=True))
+    return StructureFile(path, series, referred, tuple(names))
 
 
 def _read_before(path: Path, keyword: str) -> Dataset:
@@ -65,7 +67,7 @@ def _read_before(path: Path, keyword: str) -> Dataset:
         return read_partial(file, stop_when=lambda tag, vr, length: tag >= end, force=True)
 
 
-def _drawn_on(dataset: Dataset) -> DrawnOn:
+def _referred_scan(dataset: Dataset) -> ReferredScan:
     """Most of these sequences are optional, so each fact is looked for in several."""
     if dataset.Modality == "SEG":
         frames = _distinct([dataset], "FrameOfReferenceUID")
@@ -83,7 +85,7 @@ def _drawn_on(dataset: Dataset) -> DrawnOn:
         images = images or _items(
             dataset, "ROIContourSequence", "ContourSequence", "ContourImageSequence"
         )
-    return DrawnOn(
+    return ReferredScan(
         _distinct(series, "SeriesInstanceUID"),
         frames,
         str(dataset.get("PatientID") or "").strip(),

@@ -18,7 +18,7 @@ from roicrop.errors import BoxFileError
 from roicrop.files.lending import system_path
 from roicrop.geometry.arrays import Floats
 from roicrop.regions.planes import least_step
-from roicrop.regions.region import Frame, Region
+from roicrop.regions.region import Region, SegFrame
 from roicrop.regions.sources.dicom_structures import numbers_for_unlisted, without_repeats
 from roicrop.volumes.formats.dicom.headers.tags import Tags
 from roicrop.volumes.formats.dicom.pixels.codecs import decode_area
@@ -133,9 +133,9 @@ class _Segment:
 
     def __init__(self, least: int) -> None:
         self._least = least
-        self.frames: list[Frame] = []
+        self.frames: list[SegFrame] = []
         # While no pixel has reached `least`: the frames of those above 0, and the highest value.
-        self.faint_frames: list[Frame] = []
+        self.faint_frames: list[SegFrame] = []
         self.faint_peak = 0
         self.is_graded = False  # whether a frame holds several values above 0
 
@@ -145,9 +145,9 @@ class _Segment:
         if peak > 1 and not self.is_graded:
             self.is_graded = bool(((pixels > 0) & (pixels < peak)).any())
         if peak >= self._least:
-            self.frames.append(Frame(pixels >= self._least, origin_mm, steps_mm))
+            self.frames.append(SegFrame(pixels >= self._least, origin_mm, steps_mm))
         elif not self.frames:
-            self.faint_frames.append(Frame(pixels > 0, origin_mm, steps_mm))
+            self.faint_frames.append(SegFrame(pixels > 0, origin_mm, steps_mm))
             self.faint_peak = max(self.faint_peak, peak)
 
 

@@ -10,7 +10,7 @@ from scipy.spatial.transform import Rotation
 
 from roicrop.errors import VolumeError
 from roicrop.kernels.batch import Cutout
-from roicrop.regions.masks import RenumberedMask
+from roicrop.regions.mask_volumes import RenumberedMask
 from roicrop.volumes.formats.block import BlockVolume
 from roicrop.volumes.stacked_volume import stack_volumes
 from roicrop.volumes.volume import MovedVolume, widened
