@@ -62,7 +62,7 @@ class ReadingOption(StrEnum):
 
 
 class Miss(NamedTuple):
-    """What one `--where` met in a file of which no row was kept."""
+    """What one `--where` found in a file that lost all its rows, for the warning about that."""
 
     keeps_some: bool  # by itself, without the other clauses
     values: set[str]  # of its column
@@ -83,7 +83,7 @@ class HowRead:
     refuses: frozenset[ReadingOption] = frozenset()  # by the file's format
     encodings: tuple[str, ...] = ()  # of the files that are not in UTF-8
     misses: dict[str, Miss] = field(default_factory=dict)  # of one file, by clause
-    # The `--where` whose column the file lacks, each with the error if planning has none either.
+    # Each `--where` on a column that the file lacks, and the error to raise if no stage adds it.
     untested: dict[str, BoxFileError] = field(default_factory=dict)
 
 
@@ -131,7 +131,7 @@ class BoxTable:
     # True where `volume` is the box file's own name, which pairs loosely with a volume's.
     paired: Bools
     kept: Bools  # False where a filter drops the row
-    chosen: Bools  # False where that is the choice of regions, as by `--labels`, and no `--where`
+    chosen: Bools  # False where an option for regions drops it, such as `--labels`
     fault: Texts  # why the row fails
     fault_kind: NDArray[np.int8]
     warning: Texts  # for a row without coordinates, the reason why it has none, if that is known

@@ -8,13 +8,13 @@ from roicrop.volumes.volume import Header
 
 AIR_HU = -1024.0
 
-# Air and lung lie between the first two. Between the last two, a CT has little but their edges.
+# Air and lung lie from -1100 to -800 HU. From there to -500, a CT has only their blurred edges.
 _LOWEST_HU, _AIR_BELOW_HU, _EDGE_BELOW_HU = -1100, -800, -500
 _SLICES_JUDGED = 4
 
 
 def judged_slices(header: Header) -> list[int]:
-    """They are spread out, since resampling often leaves the first slices blank."""
+    """Return the slices to look for air in. They are spread out, as the first are often blank."""
     depth = header.grid.shape[2]
     return sorted({n * depth // _SLICES_JUDGED for n in range(_SLICES_JUDGED)})
 

@@ -52,7 +52,7 @@ class Channels(NamedTuple):
 
 
 def prepare(block: ImageBlock[Slab], backend: Backend) -> list[Channels]:
-    """There are several only where a CT is stacked with other scans."""
+    """Put a block on a backend, split by its channels' fills, as where a CT is stacked with MR."""
     slab, prepared, first = block.voxels, [], 0
     for fill, same in groupby(block.fills):
         places = slice(first, first + len(list(same)))
@@ -111,7 +111,7 @@ def block_of_region(options: ImageOptions, region: "Voxels | None") -> ImageBloc
 
 
 def _must_guess_modality(image: Image) -> bool:
-    """Whether this is CT matters only if a patch needs filling."""
+    """Whether some patch needs a fill, and only the voxels can tell if that is a CT's air."""
     is_known = image.options.fill is not None or image.volume.header.modality is not None
     return image.reaches_outside and not is_known
 
@@ -133,7 +133,7 @@ def _cutout_to_read(image: Image, span: range) -> Cutout:
 
 
 def _fills(image: Image, slabs: list[Slab]) -> list[float | None]:
-    """Stacked channels may be different scans, so each is judged by itself."""
+    """Return each channel's fill. Stacked ones may be different scans, so each is judged alone."""
     given, header, count = image.options.fill, image.volume.header, len(image.channels)
     if given is not None:
         return [None if given == "edge" else given] * count

@@ -83,7 +83,7 @@ def streams(image: Image) -> bool:
 
 
 def with_whole_images(plan: VolumePlan) -> VolumePlan:
-    """Return the plan with every slice that its statistics hold among the images' spans."""
+    """Return the plan as if it read all the slices of each image that statistics need whole."""
     whole = [image for image in measured_images(plan) if not streams(image)]
     if plan.mask and any(image.options.stats_of is StatsOf.MASK for image in measured_images(plan)):
         whole.append(plan.mask)

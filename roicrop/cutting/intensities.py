@@ -34,7 +34,7 @@ class Sampled(NamedTuple):
     values_czyx: NDArray[np.float32]
     # One for each channel, if they come from the whole volume's statistics.
     of_volume: list[Scaling] | None
-    # The voxels with a sample in the volume. None means all, and serves if it takes no statistics.
+    # The voxels with a sample in the volume. None if that is all of them, or no statistics ask.
     reached: Bools | None
 
 
@@ -114,7 +114,7 @@ def _same(low: float, high: float) -> bool:
 def finish_values(
     parts: list[Sampled], mask_czyx: NDArray[Any] | None
 ) -> list[tuple[NDArray[Any], list[str]]]:
-    """Return each part of one patch finished, with its warnings. They may be overwritten.
+    """Return each part of one patch finished, with its warnings. Its values may change in place.
 
     There are several only under `--joint-stats`, where they share their options for values.
     """

@@ -105,7 +105,7 @@ class VolumeCutter:
 
 
 def _add_channels(outcome: Outcome, image: Image, array: NDArray[Any]) -> None:
-    """Put them after any that their column has already. The whole is then no series in time."""
+    """Add an image's channels to its column. Several images in one column are no time series."""
     arrays, column = outcome.arrays_czyx, image.options.column
     if column in arrays:
         arrays[column] = np.concatenate([arrays[column], array])

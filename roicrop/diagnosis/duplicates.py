@@ -13,7 +13,7 @@ _SAME_MM = 1e-3
 _WEIGHTS = np.array([pow(0x9E3779B97F4A7C15, n, 1 << 63) for n in range(1, 13)])
 # Two boxes of one kind with this IoU were drawn around the same thing.
 _NEARLY_SAME = 0.7
-# Their centres then differ by less than this share of either's reach from its centre.
+# Their centres then differ by less than this share of half of either's side.
 _MOST_GAP = 0.5
 # Beyond this many pairs for each box, a tree finds the neighbours sooner.
 _PAIRS_FOR_A_BOX = 50

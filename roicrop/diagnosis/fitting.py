@@ -129,7 +129,7 @@ def diagnose(plan: Plan, headers: Headers, by_mask: ByMask | None = None) -> Dia
         for reading, fit in better
         if better[0][1] - fit <= 0.02 * tried
     ]
-    # Some factors make nearly any boxes fit, so they push out no other reading.
+    # Nearly any boxes fit once shrunk, so that is offered beside the other readings, never instead.
     if by_mask is None and 5 * (tried - given.near) >= tried:
         by_changes += [(1, found) for found in _shrunk_to_fit(plan, headers, sample)]
     if not by_changes:

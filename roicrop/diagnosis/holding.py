@@ -19,7 +19,7 @@ ENOUGH = 0.8
 LITTLE = 0.2
 
 _NEAREST_PARTS = 4
-# A box's best match is so many times likelier if the box holds it, and as much less likely if not.
+# The error of a box's best match is divided by this if the box encloses it, and else multiplied.
 _FOR_HOLDING = 3
 
 

@@ -26,9 +26,9 @@ from roicrop.planning.plan import Plan
 _UNDECIDED = 3
 # A reading that is this far behind the best is not offered, even if the best is not.
 _FAR_BEHIND = 8
-# In voxels: what a hint may say of how closely boxes hug, and what it forgives on top.
+# The distances, in voxels, by which a hint may say how closely boxes hug, each with its words.
 _WITHIN = {0: "", 0.5: "half a voxel", 1: "a voxel"} | {n: f"{n} voxels" for n in (1.5, 2, 3, 5)}
-_ROUNDING = 0.05
+_ROUNDING = 0.05  # in voxels, allowed on top of each
 
 
 @dataclass(frozen=True, eq=False)

@@ -58,8 +58,8 @@ def _by_chance(off_mm: Floats, lengths: Floats) -> Floats:
 
     def limits(power: float) -> Floats:
         off = off_mm / lengths**power
-        # For normal errors, both are nearly 6 standard deviations. The first stands many wrong
-        # boxes, and the second is nearer for margins that have a bound.
+        # For normal errors, both terms are nearly 6 standard deviations. The first is not moved
+        # by many wrong boxes, and the second is tighter where margins have an upper bound.
         limit = min(5 * np.quantile(np.abs(off), 0.75), 3.5 * np.quantile(off, 0.95))
         found: Floats = max(limit, 1e-9) * lengths**power
         return found

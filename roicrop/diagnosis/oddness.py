@@ -28,13 +28,13 @@ NOTABLY_ODD = 6.0
 _KINDS_FOR_A_BODY = 4
 # The most by which a body's size, and a scan's values, are taken to be scaled either way.
 _MOST_STRETCH, _MOST_GAIN = 1.5, 1000
-# A body usually lies within some 3 degrees of straight.
+# The usual tilt of a body, about 3 degrees, as mm sideways in every 100 mm.
 _TILT_MM_IN_100 = 5
 # The least spread of sides, as a ratio, and of values, as a share of their range in the boxes.
 _LEAST_SIDE_SPREAD, _LEAST_VALUE_SPREAD = 0.05, 0.04
 # Where a kind has one box in this share of its volumes, a second one is notably odd.
 _MOSTLY_ALONE = 0.95
-# Where a box has both its ends, its length or its place is the plainer reason to give.
+# Lowers the score of one end, so that a box's length or place is named as the reason first.
 _WEIGHT_OF_AN_END = 0.8
 
 _ALONG = ("from side to side", "from front to back", "from head to foot")

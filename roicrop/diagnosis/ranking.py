@@ -29,10 +29,11 @@ from roicrop.planning.plan import Plan
 
 _FEW_BOXES, _MANY_BOXES = 16, 300
 _FINALISTS = 6
-# Where all of a volume's boxes are needed to find the matches, the rounds take about so many.
+# About the most rows for the first round and the second, where all of a volume's must be placed.
 _FEW_ROWS, _MANY_ROWS = 300, 3000
+# The share of the boxes that a reading must put on their regions.
 MOST = 0.8
-# A detector misses some, and finds others that are not there.
+# The same for `--against`. It is lower, as a detector misses some and finds others that are false.
 _MOST_OF_MATCHES = 0.5
 # Accept a one-voxel correction only if the mean error left is under this share of it. Otherwise it
 # would only even out a margin.
@@ -161,7 +162,7 @@ class Search:
         if is_near and matched.enclosing(self.slack).mean() >= MOST:
             return []
         hypotheses = [*self._scaled(), *self._shifted()]
-        if is_near:  # so it must do more than even out their margins
+        if is_near:  # already, so a scale or an offset must do more than even out margins
             hypotheses = [
                 one for one in hypotheses if _mends(one.matched, matched, _UNKNOWN_ORIGIN)
             ]

@@ -20,8 +20,8 @@ _UNITS: tuple[Unit, ...] = (
     lambda grid: 1 / grid.spacing_mm,
     lambda grid: np.array(grid.shape, float),
 )
-# Under each reading, the likeliest pairs of a box and a target each give a guess. Few boxes take
-# more guesses, since none of them may be large, and each guess is then cheap to try.
+# Under each reading, the likeliest pairs of a box and a target each give a guess at the factors.
+# There are at least 3 guesses, or 60 over the number of boxes: with few boxes each is cheap to try.
 _GUESSES, _GUESSES_TIMES_BOXES = 3, 60
 # With fewer boxes, the factors cannot be told from a shift.
 ENOUGH_FOR_A_SLOPE = 6

@@ -233,7 +233,7 @@ def require_one_pet_unit(plan: Plan) -> None:
 
 
 def _has_pet(plan: Plan, image: ImageOptions) -> bool:
-    """Runs without PET must not pay for this, so it reads the headers of one volume at most."""
+    """Whether this image is a PET in some volume. To stay quick, only one is examined in full."""
     if image.modality:
         return _is_pet_modality(image.modality)
     groups = plan.matches.groups

@@ -78,7 +78,7 @@ def mask_names(plan: Plan) -> dict[str, int]:
 def numbering_stamp(plan: Plan, sources: list[Source]) -> list[object]:
     """Return what a volume's mask depends on, beyond its files and the options in run.json.
 
-    `sources` are the volume's. It is empty for a mask that a release without names could cut.
+    `sources` are the volume's. It is empty if the mask's numbers are used as stored.
     """
     options, given = plan.options, plan.label_names
     if options.mask is None:

@@ -25,6 +25,7 @@ from roicrop.options.patch_options import Fit, PatchOptions
 from roicrop.options.sample_options import SampleOptions
 from roicrop.planning.placement import Placed
 
+# Picks a patch's third axis, which for a 2D box goes across its slice.
 THIRD = np.array([False, False, True])
 
 
@@ -73,7 +74,7 @@ def follows_grid(patch: PatchOptions, more: SampleOptions) -> bool:
 
 
 def in_one_slice(boxes: Placed, grid: Grid, patch: PatchOptions) -> Bools:
-    """Which patches stay in the slice of their 2D box. The others of those have a depth."""
+    """Mark the 2D boxes whose patches stay in their slice, as `--size` gives them no depth."""
     has_depth = patch.states_depth and patch.size and patch.size[2] > 1 and grid.shape[2] > 1
     return boxes.flat & (not has_depth)
 
@@ -95,7 +96,7 @@ def frames_of(
     flat = in_one_slice(boxes, grid, patch)
     thin = (flat | patch.one_slice)[:, None] & THIRD
     # A 2D box has no depth to fill a patch with, so unless --spacing says, it steps by slices.
-    by_slices = (boxes.flat & ~flat & (not _spaces_third(patch)))[:, None] & THIRD
+    by_slices = (boxes.flat & ~flat & (not _has_third_spacing(patch)))[:, None] & THIRD
     native_mm = grid.spacing_mm[cosines.argmax(axis=1)]
     size, spacing_mm = _size_and_spacing(rows, wanted_mm, native_mm, thin, by_slices, patch)
 
@@ -139,7 +140,7 @@ def by_volume_axes(values: NDArray[Any], frames: Frames, grid: Grid) -> NDArray[
     return np.take_along_axis(values, np.abs(grid.axes.T @ frames.axes).argmax(axis=2), 1)
 
 
-def _spaces_third(patch: PatchOptions) -> bool:
+def _has_third_spacing(patch: PatchOptions) -> bool:
     return isinstance(patch.spacing, tuple) and len(patch.spacing) == 3
 
 

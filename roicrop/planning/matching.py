@@ -30,7 +30,7 @@ class Group:
 
 @frozen(eq=False)
 class Matches:
-    """The table with each row's id and volume. `groups` hold the rows that are still to place."""
+    """The table, with each row's id and volume. Rows that failed or are skipped are in no group."""
 
     table: BoxTable
     ids: Texts
@@ -42,7 +42,7 @@ class Matches:
     filtered: int  # rows that a filter dropped from the table
     # The volume and the carried columns of those that only `--where` dropped.
     filtered_cells: dict[str, Texts]
-    # With those rows too, where `--negatives` has to avoid them.
+    # The matches with the filtered rows too, if `--negatives` or `--folds` needs them.
     unfiltered: "Matches | None" = None
     # Where rows were made from others: the boxes as they were given, and each row's place among
     # them, which is -1 for a negative.
@@ -183,7 +183,7 @@ def volumes_of_rows(
 ) -> tuple[list[Source | VolumeError], list[str], Ints]:
     """Return the volumes that rows name or why there is none, how they are named, and each row's.
 
-    In a series of several slabs, a row's volume is its slab.
+    In a series with several groups of slices at different angles, a row's volume is its group.
     """
     references, owner = references_of(table)
     found: list[Source | VolumeError] = []

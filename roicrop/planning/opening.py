@@ -43,12 +43,12 @@ from roicrop.runtime.workers import Workers
 from roicrop.volumes.discovery.catalog import Catalog, VolumeReading
 from roicrop.volumes.source import Source
 
-# Enough to tell the spaces apart, and quick on a large data set.
+# For the error about a file that states no space, which counts the boxes that fit in each.
 _VOLUMES_TRIED_FOR_SPACE = 20
 
 # A set of radiographs has no direction at all, and must not be read whole to learn that.
 _VOLUMES_TRIED_FOR_DIRECTION = 20
-_OF_UNORIENTED = "LPS"
+_DIRECTION_IF_NONE = "LPS"
 
 
 @contextmanager
@@ -81,7 +81,7 @@ def open_plan(
 
 
 def _asks_for_more_rows(options: Options) -> bool:
-    """Any of these options counts, so that a new one cannot be missed."""
+    """Compare with the defaults as a whole, so that a new option for samples cannot be missed."""
     return options.more != SampleOptions() or options.patch.center is not Center.BOX
 
 
@@ -161,7 +161,7 @@ def _plan_boxes(options: Options, inputs: Inputs, for_patches: bool) -> Plan:
     for name, file in options.transform_files.items():
         inputs.transforms[name] = features.TransformFinder(file)
     named = [group.source for group in matches.groups]
-    if matches.filtered:  # they count too, so that the parts of one table agree
+    if matches.filtered:  # their volumes count too, so that no --where changes the direction
         found = sources or volumes_of_rows(table, catalog)[0]
         named = [one for one in found if isinstance(one, Source)]
     return _with_direction(plan, named)
@@ -184,7 +184,7 @@ def _read_table(options: Options, inputs: Inputs) -> tuple[BoxTable, list[Source
 def _match_rows(
     table: BoxTable, sources: list[Source] | None, options: Options, inputs: Inputs
 ) -> Matches:
-    """Negatives and folds depend on the rows that a filter drops, so those are matched too."""
+    """Also match the rows that a filter drops, if negatives or folds depend on them."""
     catalog, skip_missing = inputs.volumes, options.skip_missing
     matches = match(table, catalog, skip_missing=skip_missing, sources=sources)
     if inputs.join:
@@ -234,7 +234,7 @@ def _first_direction(volumes: Catalog, sources: Iterable[Source]) -> str:
             header = volumes.peek(source)
             if header.oriented and header.placed:
                 return code_of_axes(header.grid.axes)
-    return _OF_UNORIENTED
+    return _DIRECTION_IF_NONE
 
 
 def _name_of(source: Source) -> str:

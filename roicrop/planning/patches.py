@@ -78,7 +78,7 @@ def undrawn_frames(
 
 
 def _fail_undivided(rows: BoxTable, more: SampleOptions) -> None:
-    """A box is divided by its volume's header, which may not have been readable at the time."""
+    """Fail the rows that got no tiles or slices, as their volume was unreadable at the time."""
     undivided = ~rows.flat & more.slices
     if rows.made.tile_number is not None:
         undivided |= rows.made.tile_number == 0

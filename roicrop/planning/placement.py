@@ -38,12 +38,12 @@ class Placed:
     center_mm: Floats  # (N, 3)
     edges_mm: Floats  # (N, 3, 3), an edge in each column; zero for a point without a size
     axes: Floats  # (N, 3, 3): the box's own directions, which are perpendicular
-    # Spheres and points, which have no axes of their own, and their size along a patch's.
+    # Spheres and points. They have no axes of their own, so their size goes by their patch's axes.
     round: Bools
     round_size_mm: Floats
-    flat: Bools
-    rotated: Bools
-    in_voxels: Bools
+    flat: Bools  # a 2D box
+    rotated: Bools  # its row gives a rotation
+    in_voxels: Bools  # its row counts voxels or fractions of the volume, and not mm
     oriented: Bools  # their volume says how it lies in the patient
     warnings: RowNotes
 

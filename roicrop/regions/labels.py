@@ -26,7 +26,7 @@ _WHAT_TO_GIVE = 'Give nnU-Net\'s dataset.json, or JSON such as {"liver": 1, "spl
 
 
 def is_chosen(choice: LabelChoice | None, number: int | None, name: str | None) -> bool:
-    """The choice has no groups. One that only leaves regions out takes all the others."""
+    """Whether a choice without groups takes this region. One of only `!`s takes all the others."""
     taken = [item for item in choice or () if not str(item).startswith("!")]
     left_out = [str(item)[1:] for item in choice or () if str(item).startswith("!")]
     if any(_matches(item, number, name) for item in left_out):
@@ -103,7 +103,7 @@ class LabelNames:
         return found
 
     def knows_any(self, names: Iterable[str]) -> bool:
-        """If so, a label map's own names count and it is renumbered. If not, it is renamed."""
+        """Whether it has any of a label map's names. If so it renumbers that, else renames it."""
         return any(map(self.number_of, names))
 
 

@@ -73,7 +73,7 @@ class Region:
     voxels: Voxels | None = None
     frames: list[SegFrame] | None = None
     contours_mm: list[Floats] | None = None
-    # Where it names its own, which counts before those of its set.
+    # If it names one of its own, that overrides those of its set.
     frame_of_reference: str = ""
     # The ContourGeometricType of a contour that is not closed, if it has any such.
     unclosed_type: str = ""

@@ -57,7 +57,7 @@ class BatchImage(NamedTuple, Generic[Form]):
 
     @property
     def channels(self) -> slice:
-        """Its own, among those of its column's tensor."""
+        """The channels of its column's tensor that this image fills."""
         first = self.place.first_channel
         return slice(first, first + len(self.cuts.blocks[0].fills))
 

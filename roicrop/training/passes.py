@@ -6,7 +6,7 @@ import numpy as np
 
 from roicrop.geometry.arrays import Ints
 
-# A box's second turn in pass e is its copy e + 2^32, which no pass gives as a first.
+# If a box comes twice in pass e, the second is its copy e + 2^32, which no other pass uses.
 _REPEAT = 1 << 32
 
 

@@ -27,7 +27,7 @@ class TorchGpu:
         self.stream().synchronize()
 
     def free_bytes(self) -> int:
-        """With what torch only caches, but for the gaps in blocks that it cannot give back."""
+        """Count torch's cache as free too, except for gaps in blocks that are still in use."""
         held = torch.cuda.memory_stats(self.device)
         reserved, active, gaps = (
             held.get(f"{kind}_bytes.all.current", 0)

@@ -26,7 +26,7 @@ from roicrop.planning.matching import Group
 from roicrop.runtime.schedule import Unreadable, each
 from roicrop.runtime.threads import WHOLE_VOLUME_THREADS
 
-# That boxes fit, hold a label or lie like others says little of a volume with fewer than this.
+# A volume with fewer boxes than this is too small a sample to be diagnosed by itself.
 _FEWEST_BOXES = 3
 # Free factors or an offset can put fewer boxes than this on some region or other.
 _FEWEST_FOR_A_COPY = 6

@@ -312,7 +312,7 @@ def _comparable(rows: BoxTable, boxes: Placed, grid: Grid, kind: Ints) -> Floats
 
 
 def _repeats(columns: dict[str, np.ndarray], first_rows: Ints) -> dict[str, np.ndarray]:
-    """Return the columns for duplicates, in place of those that they are found by."""
+    """Return the columns about duplicates, and remove from `columns` those used to find them."""
     _, first, same = np.unique(columns.pop("fingerprint"), return_index=True, return_inverse=True)
     earlier, is_inside = first_rows[first[same]], columns["inside"] > 0
     kind, edges_mm = columns.pop("comparable"), columns.pop("edges_mm")

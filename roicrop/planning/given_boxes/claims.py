@@ -64,7 +64,7 @@ class SameFrame:
 
 
 def _frame_of(source: Source) -> tuple[str, str] | None:
-    """A frame counts within one patient, since an anonymiser may give everyone the same."""
+    """Return its patient and frame of reference. Anonymisers may give everyone the same frame."""
     with suppress(VolumeError, OSError):  # its rows fail when it is opened
         if (series := source.dicom_series()) and series.frame_of_reference:
             return series.patient_id.strip(), series.frame_of_reference

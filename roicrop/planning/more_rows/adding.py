@@ -26,7 +26,10 @@ _ROWS_AT_ONCE = 1 << 14
 
 
 def with_more_rows(plan: Plan, *, draws_later: bool) -> Plan:
-    """With `draws_later`, a box gets the key of its copies, but no row for each of them."""
+    """Add the negatives and the folds, and then divide the rows into slices, tiles and copies.
+
+    With `draws_later`, a box gets the key of its copies, but no row for each of them.
+    """
     more = plan.options.more
     group = None
     if more.folds:
@@ -83,13 +86,13 @@ def _placed(plan: Plan) -> Iterator[tuple[Ints, BoxTable, Placed, Grid]]:
 
 
 def _require_room(more: SampleOptions, counts: Floats, option: str) -> None:
-    """`counts` is 0 for the rows that stay as they are."""
+    """Refuse too many rows. `counts` is how many each becomes, or 0 if it stays as it is."""
     copies = max(1, more.copy_count)
     require_few_enough(counts.sum() * copies + (counts == 0).sum(), option)
 
 
 def _as_slices(plan: Plan) -> Plan:
-    """A row that cannot be placed stays as it is, and fails when its volume is planned."""
+    """Give each box a row for each slice. One that cannot be placed stays, and fails later."""
     table = plan.table.copy()
     table.volume = table.volume.copy()
     firsts, counts = np.zeros(len(table), np.int64), np.zeros(len(table))
@@ -213,7 +216,7 @@ def repeated(plan: Plan, counts: Floats, first: Ints | int, letter: str) -> tupl
 
 
 def _distinct_from(ids: Texts, stayed: Ints, letter: str) -> Texts:
-    """The new ids differ as their parents' do, but one that stayed may look like them."""
+    """Rename the rows that `stayed` undivided, if their ids happen to equal a new one."""
     if not any(f"_{letter}" in own.casefold() for own in ids[stayed].tolist()):
         return ids
     # Those that stayed give way, so that no patch's id depends on another row.

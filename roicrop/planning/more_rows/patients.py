@@ -153,7 +153,7 @@ def _patient_of_scan(source: Source) -> tuple[str, str]:
 
 
 def _lasting_name(source: Source) -> str:
-    """A volume's name gains its folders once it has a namesake, so this decides beforehand.
+    """Return a name for its patient that stays the same when a namesake is added to the run.
 
     `site1/case_07` is told apart by its own number, while `case_07/t2` needs its folder.
     """
