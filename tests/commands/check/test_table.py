@@ -182,3 +182,10 @@ def test_strict_raises_in_python_once_the_table_is_written(volume, tmp_path):
     with pytest.raises(BoxFileError, match="1 box partly outside"):
         roicrop.check(volume, boxes, strict=True, table=tmp_path / "t.csv")
     assert len(read(tmp_path / "t.csv")) == 1
+
+
+def test_the_columns_that_describe_a_patch_stay_out_of_the_table(tmp_path):
+    scan, boxes, mask = (SAMPLE_DATA / n for n in ("ct.nii.gz", "boxes.csv", "labels.nii.gz"))
+    options = ["--mask", mask, "--mask-labels", "1,5", "--mask-channels", "--folds", "2"]
+    checked(scan, boxes, *options, "--table", tmp_path / "t.csv")
+    assert [name for name in read(tmp_path / "t.csv")[0] if name.startswith("roicrop_")] == ADDED
