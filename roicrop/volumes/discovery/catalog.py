@@ -5,8 +5,8 @@ import math
 import re
 import threading
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -44,6 +44,10 @@ class VolumeReading(NamedTuple):
     modality: str | None = None
     suv: bool = False
     stack: bool = False
+
+    @property
+    def picks_series(self) -> bool:
+        return self.series is not None or self.modality is not None
 
     @classmethod
     def of(cls, image: ImageOptions, options: Options) -> Self:
@@ -182,6 +186,8 @@ class Catalog:
         if not reference:
             if self.has_several_places:
                 raise VolumeError(f"The row names no volume, and {self.volumes} holds several.")
+            if self._may_hold_dicom and self._reading.picks_series and len(self._entries) > 1:
+                return self._only(self._entries, self.volumes)
             return self._sources[0]
         if self._by_key and reference in self._by_key:
             return self._by_key[reference]
@@ -257,16 +263,14 @@ class Catalog:
         if len(self._entries) == 1 and not self.patterned and not volumes.has_several_places:
             return self._entries[0]
         names = self.partner_names(source, reference)
-        for find in (self._index.find, self._series.find_file, self._index.find_alike):
-            for name in names:
-                # Where scans and masks share a folder, a scan is not its own mask.
-                others = [
-                    e for e in find(name) if e.is_folder or real_place(e) != real_place(source)
-                ]
-                if candidates := self._series.candidates(self._descend_to_scans(others)):
-                    from roicrop.volumes.formats.dicom.series.source import one_of
+        for name, found in self._under_names(names):
+            # Where scans and masks share a folder, a scan is not its own mask.
+            others = [e for e in found if e.is_folder or real_place(e) != real_place(source)]
+            candidates = self._series.candidates(self._descend_to_scans(others))
+            if candidates := self._picked(candidates, partial(self._of_subject, source, names)):
+                from roicrop.volumes.formats.dicom.series.source import one_of
 
-                    return one_of(candidates, repr(name)).source
+                return one_of(candidates, repr(name)).source
         if series := source.dicom_series():
             tagged = self._series.find_tag(series.patient_id)
             if len(same_study := self._same_study(source, series, tagged)) == 1:
@@ -274,6 +278,31 @@ class Catalog:
             if tagged:
                 return self._only(tagged, "the same patient", tag=series.patient_id)
         raise self._unpaired(source)
+
+    def _under_names(self, names: list[str]) -> Iterator[tuple[str, list[Source]]]:
+        """Yield what each name finds, by the most exact way first."""
+        for find in (self._index.find, self._series.find_file, self._index.find_alike):
+            for name in names:
+                yield name, find(name)
+
+    def _of_subject(self, source: Source, names: list[str]) -> list[Source]:
+        """Return all that is here under a source's names, or of its patient."""
+        named = [entry for _, found in self._under_names(names) for entry in found]
+        series = source.dicom_series()
+        return named + (self._series.find_tag(series.patient_id) if series else [])
+
+    def _picked(
+        self, candidates: "list[Candidate]", of_subject: Callable[[], list[Source]]
+    ) -> "list[Candidate]":
+        """Where a subject has DICOM, `--series` and `--modality` leave out its other files.
+
+        Such a file states neither, and may be any of the subject's scans or a mask.
+        """
+        dicom = [candidate for candidate in candidates if candidate.found]
+        has_files = len(dicom) < len(candidates)
+        if has_files and self._reading.picks_series and self._series.has_choice(of_subject()):
+            return dicom
+        return candidates
 
     def _same_study(self, source: Source, series: "Series", tagged: list[Source]) -> list[Source]:
         """Return the patient's other series in this frame of reference, unless it is here itself.
@@ -378,7 +407,7 @@ class Catalog:
     def _only(self, entries: list[Source], what: str, tag: str | None = None) -> Source:
         from roicrop.volumes.formats.dicom.series.source import one_of
 
-        if candidates := self._series.candidates(entries, tag):
+        if candidates := self._picked(self._series.candidates(entries, tag), lambda: entries):
             return one_of(candidates, what).source
         flags = self._choice.flags
         cause = f"{flags} matches no series" if flags else "No scan is"

@@ -102,6 +102,8 @@ def find_locations(volumes: str, out: Path | None = None) -> tuple[list[Location
         raise faults[0]
     if by_cause and not by_path:
         cause, paths = next(iter(by_cause.items()))
+        if paths == [Path(volumes)]:
+            raise VolumeError(f"{volumes} is passed over: {cause.value}.")
         raise VolumeError(
             f"{volumes} gives no volume, but only {listed(paths)}.",
             f"Those are passed over: {cause.value}.",

@@ -36,6 +36,15 @@ class SeriesIndex:
         """Split DICOM into the series that count, and `tag` if there is one."""
         return _joined(without_screenshots(self._split_all(sources, tag)))
 
+    def has_choice(self, sources: list[Source]) -> bool:
+        """Whether the sources hold any series for `--series` or `--modality` to choose from."""
+        return any(
+            self._choice.pick(source.path)
+            or any(not found.series.is_dose for found in self._folders.series_in(source.path))
+            for source in sources
+            if isinstance(source, DicomSource)
+        )
+
     def scans(self) -> tuple[list[Source], list[Candidate]]:
         """Return every scan of the catalog, and the screenshots that are left out."""
         scans, screenshots = [], []

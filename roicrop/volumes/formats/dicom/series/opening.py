@@ -36,7 +36,7 @@ from roicrop.volumes.formats.dicom.series.stack import (
 from roicrop.volumes.source import SLAB
 from roicrop.volumes.volume import BUILT_IN, Header
 
-ONE_SLICE = "the volume is a single slice; to read a whole series, give its folder"
+ONE_SLICE = "the volume is a single slice; if its series has more, give their folder"
 JOINED = "several folders hold this series; they were read as one, and copies count once"
 LOCALIZERS = "the series also holds localizer images, which were left out"
 
