@@ -1,7 +1,6 @@
 """One box file: its text, its format by content or `--preset`, and whether it is only a note."""
 
 import codecs
-import gzip
 import io
 import re
 import zlib
@@ -64,6 +63,8 @@ def read_bytes(path: Path) -> bytes:
         raise too_large(path)
     if not data.startswith(GZIP_MAGIC):
         return data
+    import gzip
+
     try:
         # Measured first, so that a small file cannot make us hold a large one.
         with gzip.open(io.BytesIO(data)) as stream:
