@@ -7,7 +7,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from roicrop.commands.cluster.shards import parse_shard, split, take_shard
 from roicrop.commands.crop_volumes import Cutting, is_only_thread
 from roicrop.commands.resume import check_resumable, prepare_folder, split_kept_and_pending
 from roicrop.commands.resume.keys import plan_digest
@@ -31,7 +30,6 @@ from roicrop.records.disk import EDITED, LABELS, STATE, output_path
 from roicrop.records.journal import Journal, Start
 from roicrop.records.lease import Lease
 from roicrop.records.run_record import each_input, run_record, with_recorded_direction
-from roicrop.records.written_files import written_files
 from roicrop.runtime.schedule import chunks
 from roicrop.store.earlier import Finished, outdated_text
 from roicrop.store.folder import check_folder, claim, may_replace, put_inputs, put_labels
@@ -67,18 +65,24 @@ def crop_with_progress(
             "Choose another folder, or remove the old one first.",
         )
     options = arguments.options()
-    folder, (_, count) = output_path(out), parse_shard(shard)
-    if count > 1:  # taking a shard may write there
-        check_output(options, folder, overwrite=False, sharded=True)
+    folder = output_path(out)
     return run_crop(
         options,
         folder,
-        shard=take_shard(shard, folder),
+        shard=(0, 1) if shard is None else _take_shard(shard, options, folder),
         overwrite=overwrite,
         progress=progress,
         log=log,
         may_fork=may_fork,
     )
+
+
+def _take_shard(shard: str, options: Options, out: Path) -> tuple[int, int]:
+    from roicrop.commands.cluster.shards import parse_shard, take_shard
+
+    if parse_shard(shard)[1] > 1:  # taking a shard may write there
+        check_output(options, out, overwrite=False, sharded=True)
+    return take_shard(shard, out)
 
 
 def run_crop(
@@ -97,7 +101,11 @@ def run_crop(
     with open_plan(options, out=out, shared=out / STATE if count > 1 else None) as plan:
         names = plan.label_names
         record = run_record(plan.options, out, names.as_dict() if names else None)
-        groups = split(plan, count)[index]
+        groups = plan.matches.groups
+        if count > 1:
+            from roicrop.commands.cluster.shards import split
+
+            groups = split(plan, count)[index]
         named = backend_named_by(options)
         # Rows that need no volume are the first shard's.
         settled = plan.matches.settled_outcomes() if index == 0 else iter(())
@@ -265,6 +273,8 @@ def _is_written_by_the_run(given: str, out: Path) -> bool:
     """Whether an input is one of the run's files, or a folder or pattern of nothing else."""
     if not out.exists() or is_url(given):
         return False
+    from roicrop.records.written_files import written_files
+
     out, files = out.resolve(), set[Path]()
     for root in (path.resolve() for path, _ in expand(given)):
         if out not in root.parents:

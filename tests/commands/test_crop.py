@@ -44,6 +44,8 @@ UNUSED = {
     *("roicrop.cutting.mask_cutter", "roicrop.cutting.statistics"),
     *("roicrop.volumes.memory", "roicrop.kernels.gpu.driver"),
     *("roicrop.boxes.formats.slicer", "roicrop.regions.sources.label_map"),
+    *("roicrop.commands.cluster", "roicrop.commands.resume.safeguards", "roicrop.store.edits"),
+    *("roicrop.records.written_files", "roicrop.store.migrations", "roicrop.store.user_files"),
     *SLOW_TO_IMPORT,
 }
 DICOM_READERS, ITK_READERS = "roicrop.volumes.formats.dicom", "roicrop.volumes.formats.itk"

@@ -189,8 +189,8 @@ class PatchKeys:
         try:
             sources = plan.sources_of(group)
             sources += [inputs.transform_file(group, name) for name in inputs.transforms]
+            if drawn_on := inputs.drawn_on.get(group.source):
+                sources.append(drawn_on.source)
         except VolumeError:
             return []
-        if drawn_on := inputs.drawn_on.get(group.source):
-            sources.append(drawn_on.source)
         return sources + plan.label_maps_in_memory(group) if plan.options.mask_is_self else sources
