@@ -42,10 +42,10 @@ class Matches:
     filtered: int  # rows that a filter dropped from the table
     # The volume and the carried columns of those that only `--where` dropped.
     filtered_cells: dict[str, Texts]
-    # The matches with the filtered rows too, if `--negatives` or `--folds` needs them.
+    # The matches with the filtered rows too, for `--negatives`, `--anywhere` and `--folds`.
     unfiltered: "Matches | None" = None
     # Where rows were made from others: the boxes as they were given, and each row's place among
-    # them, which is -1 for a negative.
+    # them, which is -1 for a negative and for a scan without a box.
     given: "tuple[Matches, Ints] | None" = None
 
     def as_given(self) -> "tuple[Matches, Ints]":

@@ -184,16 +184,17 @@ def _read_table(options: Options, inputs: Inputs) -> tuple[BoxTable, list[Source
 def _match_rows(
     table: BoxTable, sources: list[Source] | None, options: Options, inputs: Inputs
 ) -> Matches:
-    """Also match the rows that a filter drops, if negatives or folds depend on them."""
+    """Also match the rows that a filter drops, if boxless rows or folds depend on them."""
     catalog, skip_missing = inputs.volumes, options.skip_missing
     matches = match(table, catalog, skip_missing=skip_missing, sources=sources)
     if inputs.join:
         matches = inputs.join.settle(matches, table.kept, skip_missing=skip_missing)
-    if (options.more.negatives or options.more.folds) and matches.filtered:
+    more = options.more
+    if (more.negatives or more.anywhere or more.folds) and matches.filtered:
         whole = replace(table, kept=np.ones(len(table), bool))
         unfiltered = match(whole, catalog, skip_missing=skip_missing, sources=sources)
         matches = replace(matches, unfiltered=unfiltered)
-    if options.more.negatives and (options.reading.largest or options.reading.union):
+    if more.negatives and (options.reading.largest or options.reading.union):
         everything = features.with_dropped_regions(table, options, catalog, inputs.regions)
         matches = replace(matches, unfiltered=everything)
     return matches

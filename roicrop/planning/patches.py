@@ -64,9 +64,9 @@ def undrawn_frames(
     """Return the frames that copies are drawn from: each on its box, or at its tile."""
     frames = frames_of(rows, boxes, grid, patch, more)
     if rows.made.anchor_mm is not None and patch.center is not Center.BOX:
-        # A marker is its own centre, and so is a negative.
+        # A marker is its own centre, and so is a negative. A scan without a box needs none.
         rows.fail(
-            np.isnan(rows.made.anchor_mm[:, 0]) & (rows.shape != Shape.POINT),
+            np.isnan(rows.made.anchor_mm[:, 0]) & ~np.isin(rows.shape, (Shape.POINT, Shape.WHOLE)),
             f"--center {patch.center} needs its region's voxels, but the region holds the centre "
             "of no voxel, or could not be read again.",
         )

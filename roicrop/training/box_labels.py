@@ -1,6 +1,6 @@
 """What the sampler takes from the boxes' columns: which rows it wants, their labels and kinds."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from roicrop.boxes.tabular.cells import Cells
 from roicrop.errors import OptionError
 from roicrop.geometry.arrays import Bools, Ints
 from roicrop.planning.for_store import manifest_rows
+from roicrop.planning.more_rows.boxless_rows import is_boxless_scan
 from roicrop.planning.plan import Plan
 from roicrop.planning.randomness.anywhere_rows import columns_of_boxes
 from roicrop.training.columns import Column, column_of, label_needs_box, name_of, passing
@@ -69,7 +70,9 @@ def label_boxes(
     cells = _cells(
         path, {name: _with_filtered(filtered, name, own) for name, own in columns.items()}
     )
-    column = None if label is None else column_of(cells, label, "label", negative_label)
+    column = None
+    if label is not None:
+        column = column_of(_of_boxes_only(plan, cells), label, "label", negative_label)
     kinds = np.zeros(count, np.int64)
     if balance is not None:
         by = column_of(cells, balance, "balance", negative_label if balance == label else None)
@@ -78,6 +81,16 @@ def label_boxes(
     boxes = np.arange(len(cells.rows)) < count
     boxes[plan.matches.settled_rows()] = False
     return BoxLabels(wanted, kinds[:count], column, boxes, warnings)
+
+
+def _of_boxes_only(plan: Plan, cells: Cells) -> Cells:
+    """Give scans without a box the first row's cells of a box, so that they bring no class."""
+    if not len(scans := np.flatnonzero(is_boxless_scan(plan.table))):
+        return cells
+    titles, rows = manifest_rows(plan).carried_names, np.arange(len(cells.rows))
+    of_boxes, rows[scans] = {titles[name] for name in columns_of_boxes(plan)}, 0
+    pairs = zip(cells.names, cells.columns, strict=True)
+    return replace(cells, columns=[own[rows] if name in of_boxes else own for name, own in pairs])
 
 
 def _with_filtered(filtered: dict[str, Texts], name: str, own: Texts) -> Texts:

@@ -17,6 +17,7 @@ from roicrop.outcomes import Outcome
 from roicrop.planning.frames import Frames, centered
 from roicrop.planning.images import Image
 from roicrop.planning.matching import Group
+from roicrop.planning.more_rows.boxless_rows import is_boxless_scan, is_negative
 from roicrop.planning.other_images.own_regions import own_regions
 from roicrop.planning.patches import undrawn_frames
 from roicrop.planning.placement import place
@@ -44,6 +45,7 @@ class Boxes:
     frames: Frames  # before any draw
     keys: Keys
     varies: Bools  # a negative keeps the one draw that was tested against the boxes
+    always_anywhere: Bools  # it stands for a scan that has no box
 
     @property
     def options(self) -> Options:
@@ -81,7 +83,8 @@ class Boxes:
     def lie_anywhere(self, boxes: Ints, copy_numbers: Ints) -> Bools:
         if not self.anywhere:
             return np.zeros(len(boxes), bool)
-        return lies_anywhere(self.keys[boxes], copy_numbers, self.anywhere) & self.varies[boxes]
+        drawn = lies_anywhere(self.keys[boxes], copy_numbers, self.anywhere)
+        return (drawn & self.varies[boxes]) | self.always_anywhere[boxes]
 
     def draw(
         self,
@@ -182,9 +185,9 @@ def _joined(plan: Plan, volumes: list[VolumePlan]) -> Boxes:
     parts = [_undrawn(table.take(one.rows), one.main, plan.options) for one in volumes]
     frames, rows = Frames.joined(parts).take(order), rows[order]
     assert table.made.draw_key is not None
-    varies = np.ones(len(rows), bool) if table.made.negative is None else ~table.made.negative[rows]
+    varies, boxless = ~is_negative(table)[rows], is_boxless_scan(table)[rows]
     keys = table.made.draw_key[rows]
-    return Boxes(plan, volumes, rows, volume_of[order], frames, keys, varies)
+    return Boxes(plan, volumes, rows, volume_of[order], frames, keys, varies, boxless)
 
 
 def _undrawn(rows: BoxTable, main: Image, options: Options) -> Frames:

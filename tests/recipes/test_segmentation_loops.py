@@ -75,8 +75,8 @@ def test_ct_takes_the_data_sets_statistics_and_a_third_lies_on_labels(measure, c
                 label = labels.array[*np.rint(scan.index_of(center_of(patch))).astype(int)]
                 assert label in batch["mask"][n, 0, 3:5, 3:5, 3:5]
                 centered_on.add(label)
-    assert volumes == {"liver_0_0000": 250, "liver_1_0000": 250}
-    assert abs(kinds["box"] / 500 - 1 / 3) < 0.06
+    assert sorted(volumes.values()) == [166, 167, 167]
+    assert abs(kinds["box"] / (500 - volumes["liver_2_0000"]) - 1 / 3) < 0.06
     assert centered_on == {1, 2}
 
 

@@ -18,6 +18,7 @@ from roicrop.diagnosis.oddness import NOTABLY_ODD
 from roicrop.geometry.arrays import Bools, Floats, Ints
 from roicrop.names import counted
 from roicrop.options.against_options import IOU, MATCH
+from roicrop.planning.more_rows.boxless_rows import is_boxless_scan, is_negative
 from roicrop.store.formats import output_format
 
 _QUANTILES = {"min": 0, "p5": 5, "median": 50, "p95": 95, "max": 100}
@@ -191,9 +192,13 @@ class Report:
         return way
 
     def _made_from(self) -> str:
-        negatives = int((self.survey.given_rows < 0).sum())
-        given = counted(int(self.survey.is_first_of_box.sum()), "given box")
-        return f"{given} and {counted(negatives, 'negative')}" if negatives else given
+        plan = self.survey.plan
+        parts = [counted(int(self.survey.is_first_of_box.sum()), "given box")]
+        if negatives := int(is_negative(plan.table).sum()):
+            parts.append(counted(negatives, "negative"))
+        if scans := len(np.unique(plan.matches.volume_names[is_boxless_scan(plan.table)])):
+            parts.append(f"{counted(scans, 'volume')} without a box")
+        return " and ".join(parts)
 
     def facts(self) -> list[tuple[str, str]]:
         """Return the summary, as headings and their values."""

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from roicrop.boxes.box_table import FROM, KIND, TEXT, BoxTable, Shape, Space, Texts, texts
+from roicrop.boxes.box_table import ANYWHERE, FROM, KIND, TEXT, BoxTable, Shape, Space, Texts, texts
 from roicrop.errors import OptionError
 from roicrop.geometry.arrays import Bools, Floats, Ints
 from roicrop.geometry.grid import TIE, Grid, slice_index, transform
@@ -14,6 +14,7 @@ from roicrop.options.patch_options import Center
 from roicrop.options.sample_options import MAX_MADE_ROWS, SampleOptions
 from roicrop.planning import features
 from roicrop.planning.frames import frames_of
+from roicrop.planning.more_rows.boxless_rows import is_boxless, is_boxless_scan, is_negative
 from roicrop.planning.more_rows.tiles import tiling_of
 from roicrop.planning.placement import Placed, place
 from roicrop.planning.plan import Plan
@@ -26,7 +27,7 @@ _ROWS_AT_ONCE = 1 << 14
 
 
 def with_more_rows(plan: Plan, *, draws_later: bool) -> Plan:
-    """Add the negatives and the folds, and then divide the rows into slices, tiles and copies.
+    """Add the boxless rows and the folds, and then divide the rows into slices, tiles and copies.
 
     With `draws_later`, a box gets the key of its copies, but no row for each of them.
     """
@@ -36,6 +37,10 @@ def with_more_rows(plan: Plan, *, draws_later: bool) -> Plan:
         group = features.group_column(plan.table, more.group)
     if more.negatives:
         plan = features.with_negatives(plan, group)
+    if more.anywhere and plan.options.boxes is not None:
+        from roicrop.planning.more_rows.boxless_scans import with_boxless_scans
+
+        plan = with_boxless_scans(plan)
     table = plan.table
     folds = None
     if more.folds:
@@ -45,9 +50,10 @@ def with_more_rows(plan: Plan, *, draws_later: bool) -> Plan:
         table.how_read.summary += f"; folds by {patients.basis}"
     plan = replace(plan, matches=replace(plan.matches, unfiltered=None))
     if more.slices or more.tile or more.copy_count or draws_later:
-        table.add_column(FROM, np.where(_negative(table), "", plan.matches.ids))
+        table.add_column(FROM, np.where(is_boxless(table), "", plan.matches.ids))
     if more.negatives or more.anywhere is not None:
-        table.add_column(KIND, texts(["box", "negative"])[_negative(table).astype(np.int8)])
+        kinds = is_negative(table) + 2 * is_boxless_scan(table)
+        table.add_column(KIND, texts(["box", "negative", ANYWHERE])[kinds])
     if folds is not None:
         table.add_column(FOLD, folds)
 
@@ -66,18 +72,14 @@ def with_more_rows(plan: Plan, *, draws_later: bool) -> Plan:
     return plan
 
 
-def _negative(table: BoxTable) -> Bools:
-    return np.zeros(len(table), bool) if table.made.negative is None else table.made.negative
-
-
 def _placed(plan: Plan) -> Iterator[tuple[Ints, BoxTable, Placed, Grid]]:
-    """Place the boxes of the volumes that can be opened, some at a time, without the negatives."""
-    negative = _negative(plan.table)
+    """Place the boxes of the volumes that can be opened, some at a time."""
+    boxless = is_boxless(plan.table)
     for found in each(plan.matches.groups, plan.header_of, jobs=plan.options.jobs):
         if isinstance(found, Unreadable):
             continue
         group, header = found
-        own = group.rows[~negative[group.rows]]
+        own = group.rows[~boxless[group.rows]]
         for start in range(0, len(own), _ROWS_AT_ONCE):
             numbers = own[start : start + _ROWS_AT_ONCE]
             rows = plan.table.take(numbers)
@@ -132,7 +134,7 @@ def _give_draw_keys(plan: Plan) -> Bools:
     A negative is random already, so it stays one patch, with the draw that it was tested by.
     """
     table = plan.table
-    copied = ~_negative(table)
+    copied = ~is_negative(table)
     copied[plan.matches.settled_rows()] = False
     if table.made.draw_key is None:
         table.made.draw_key = np.zeros(len(table), np.uint64)

@@ -1,4 +1,7 @@
-"""Which volumes give negatives: not those that `--where` leaves out, nor masks among the scans."""
+"""Which volumes give negatives, or patches of `--anywhere` though they have no box.
+
+Not those that `--where` leaves out, nor masks among the scans.
+"""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -39,11 +42,14 @@ class Picking(NamedTuple):
     takes: Bools  # for each volume
 
 
-def volumes_for_negatives(
-    plan: Plan, table: BoxTable, named: dict[Source, Ints]
+def volumes_to_draw_from(
+    plan: Plan, table: BoxTable, named: dict[Source, Ints], what: str
 ) -> tuple[list[Source], list[Note]]:
-    """`table` has the filtered rows too, and `named` its rows by volume. Also returns warnings."""
-    others, notes = _unnamed_scans(plan, table, list(named))
+    """`table` has the filtered rows too, and `named` its rows by volume. Also returns warnings.
+
+    Those call the patches `what`.
+    """
+    others, notes = _unnamed_scans(plan, table, list(named), what)
     clauses, join = plan.options.reading.where, plan.inputs.join
     # A table that goes by volume also speaks for the volumes that no row names.
     join = join if join and not join.keys.others else None
@@ -54,7 +60,7 @@ def volumes_for_negatives(
         if others:
             text = (
                 f"--where {tests[0].clause!r} picks volumes, so {counted(len(others), 'volume')} "
-                f"that no row names, such as {others[0].name}, gave no negatives. To use one, add "
+                f"that no row names, such as {others[0].name}, gave no {what}. To use one, add "
                 "a row for it with no coordinates"
             )
             notes.append(Note(text, WarningKind.NEGATIVES))
@@ -72,7 +78,8 @@ def _pickings(table: BoxTable, named: dict[Source, Ints], clauses: list[str]) ->
     for clause in clauses:
         if (name := parse_clause(clause)[0]).isdecimal() and name not in names:
             raise OptionError(
-                f"--where {clause!r} gives its column by position, and --negatives need its name.",
+                f"--where {clause!r} gives its column by position, but its name is needed to tell "
+                "which volumes it takes.",
                 f"Give one of: {listing(names)}.",
             )
     # The tests have passed on the file itself, so any comma left in a number is a decimal one.
@@ -81,7 +88,7 @@ def _pickings(table: BoxTable, named: dict[Source, Ints], clauses: list[str]) ->
 
 
 def _unnamed_scans(
-    plan: Plan, table: BoxTable, named: list[Source]
+    plan: Plan, table: BoxTable, named: list[Source], what: str
 ) -> tuple[list[Source], list[Note]]:
     """Return the volumes that no row names, less the masks and other images that lie among them."""
     taken = {path.resolve() for path in _paths_in_use(plan, table, named)}
@@ -96,7 +103,7 @@ def _unnamed_scans(
     if not extras:
         return others, []
     text = (
-        f"{counted(len(extras), 'file')}, such as {min(map(str, extras))}, gave no negatives: "
+        f"{counted(len(extras), 'file')}, such as {min(map(str, extras))}, gave no {what}: "
         "by its name, each is a mask or another image of a scan"
     )
     return [one for one in others if one not in extras], [Note(text, WarningKind.NEGATIVES)]

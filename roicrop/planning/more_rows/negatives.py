@@ -1,30 +1,19 @@
 """`--negatives`: rows for random patches that overlap no box, added after the others."""
 
-from dataclasses import replace
-from typing import TYPE_CHECKING
-
 import numpy as np
 
-from roicrop.boxes.box_table import (
-    BoxTable,
-    MadeColumns,
-    Shape,
-    Space,
-    blank_texts,
-    concatenate,
-    empty_table,
-    texts,
-)
+from roicrop.boxes.box_table import BoxTable, Shape, Space, empty_table
 from roicrop.errors import VolumeError
 from roicrop.frozen import frozen
 from roicrop.geometry.arrays import Floats, Ints
 from roicrop.geometry.overlap import overlaps_any
-from roicrop.names import counted, distinct, safe_name
+from roicrop.names import counted
 from roicrop.options.settings import Options
 from roicrop.planning.given_boxes.claims import SameFrame, Unmatched, rows_by_volume
-from roicrop.planning.matching import Group, Matches
+from roicrop.planning.matching import Group
 from roicrop.planning.more_rows.adding import require_few_enough
-from roicrop.planning.more_rows.negative_volumes import volumes_for_negatives
+from roicrop.planning.more_rows.boxless_rows import are_flat, with_boxless_rows
+from roicrop.planning.more_rows.negative_volumes import volumes_to_draw_from
 from roicrop.planning.more_rows.patients import GroupColumn
 from roicrop.planning.patches import final_frames
 from roicrop.planning.placement import Placed, place
@@ -38,10 +27,6 @@ from roicrop.runtime.threads import WHOLE_VOLUME_THREADS
 from roicrop.volumes.source import Source
 from roicrop.volumes.volume import Header
 
-if TYPE_CHECKING:
-    from roicrop.planning.joining.join import Join
-
-
 # The search gives up after this many tries, and this many more for each negative found.
 _TRIES = 1 << 14
 _TRIES_FOR_EACH = 256
@@ -53,12 +38,11 @@ def with_negatives(plan: Plan, group: GroupColumn | None) -> Plan:
     everything = plan.matches.unfiltered or plan.matches
     table, named = everything.table, rows_by_volume(everything, catalog)
     unmatched, same_frame = Unmatched(everything, named), SameFrame(named)
-    volumes, notes = volumes_for_negatives(plan, table, named)
+    volumes, notes = volumes_to_draw_from(plan, table, named, "negatives")
     named = dict.fromkeys(volumes, np.zeros(0, np.int64)) | named
     require_few_enough(len(plan.table) + wanted * len(volumes), "--negatives")
 
-    given = table.flat[table.shape != Shape.NONE]
-    flat = plan.options.more.slices or bool(len(given) and given.all())
+    flat = are_flat(plan, table)
     search = _Search(plan, table, named, unmatched, same_frame, masked_by_within(plan), flat)
     made: dict[Source, BoxTable] = {}
     jobs = min(plan.options.jobs, WHOLE_VOLUME_THREADS)
@@ -78,8 +62,7 @@ def with_negatives(plan: Plan, group: GroupColumn | None) -> Plan:
                 WarningKind.NEGATIVES,
             )
         )
-    notes += _name_volumes(plan.inputs.join, made, table, named, group)
-    return replace(plan, matches=_appended(plan.matches, made)).with_notes(notes)
+    return with_boxless_rows(plan.with_notes(notes), made, table, named, group)
 
 
 @frozen(eq=False)
@@ -134,76 +117,6 @@ class _Search:
         own = self.named[source]
         reference = self.table.volume[own[0]] if len(own) else source.name
         return labels_of(self.masked, Group(source, own[:0], reference))
-
-
-def _name_volumes(
-    join: "Join | None",
-    made: dict[Source, BoxTable],
-    table: BoxTable,
-    named: dict[Source, Ints],
-    group: GroupColumn | None,
-) -> list[Note]:
-    """Give the negatives their volume's name, its key in the box file, joined cells and group."""
-    mixed, all_cells = [], group.cells(table) if group else table.key
-    for source, rows in made.items():
-        own = named[source]
-        rows.volume[:] = source.name
-        rows.key[:] = min(table.key[own].tolist(), default=source.name)
-        for name, cell in (join.cells_of(source) if join else {}).items():
-            rows.carried[name] = texts([cell]).repeat(len(rows))
-        if group is None or group.name == "id":
-            continue
-        cells = sorted(set(all_cells[own].tolist()) - {""})
-        if cells and group.carried:
-            rows.carried[group.name] = texts(cells[:1]).repeat(len(rows))
-        if len(cells) > 1:
-            mixed.append(source.name)
-    if not mixed:
-        return []
-    text = (
-        f"the rows of {counted(len(mixed), 'volume')}, such as {mixed[0]}, are in several "
-        "groups; negatives take the first in alphabetical order"
-    )
-    return [Note(text, WarningKind.FOLDS)]
-
-
-def _appended(old: Matches, made: dict[Source, BoxTable]) -> Matches:
-    joined, read = concatenate([old.table, *made.values()]), old.table.how_read
-    before, count = len(old.table), len(joined) - len(old.table)
-    table = replace(
-        joined,
-        added_columns=old.table.added_columns,
-        how_read=replace(joined.how_read, summary=read.summary, columns=read.columns),
-        made=MadeColumns(
-            negative=np.arange(len(joined)) >= before,
-            draw_key=np.concatenate(
-                [np.zeros(before, "u8"), *(r.made.draw_key for r in made.values())]
-            ),
-        ),
-    )
-
-    groups, ids, start = {group.source: group for group in old.groups}, old.ids.tolist(), before
-    for source, rows in made.items():
-        stem = safe_name(source.name.rpartition("/")[2])
-        ids += [f"{stem}_n{number}" for number in range(1, len(rows) + 1)]
-        if len(new := start + np.flatnonzero(rows.fault == "")):
-            own = groups.get(source) or Group(source, new[:0], source.name)
-            groups[source] = replace(own, rows=np.concatenate([own.rows, new]))
-        start += len(rows)
-    return replace(
-        old,
-        table=table,
-        ids=texts(distinct(ids)),
-        groups=list(groups.values()),
-        volume_names=np.concatenate([old.volume_names, table.volume[before:]]),
-        skipped=np.concatenate([old.skipped, blank_texts(count)]),
-        without_volume=np.concatenate([old.without_volume, np.zeros(count, bool)]),
-        renamed=np.concatenate([old.renamed, np.zeros(count, bool)]),
-        given=(
-            replace(old, unfiltered=None),
-            np.concatenate([np.arange(before), np.full(count, -1)]),
-        ),
-    )
 
 
 def as_points(indices: Floats, keys: Keys, *, flat: bool) -> BoxTable:

@@ -8,6 +8,7 @@ from roicrop.boxes.box_table import ANYWHERE, FROM, KIND
 from roicrop.errors import VolumeError
 from roicrop.geometry.arrays import Bools
 from roicrop.planning.matching import Group
+from roicrop.planning.more_rows.boxless_rows import is_boxless_scan, is_negative
 from roicrop.planning.more_rows.patients import group_column
 from roicrop.planning.plan import Plan
 from roicrop.planning.randomness.anywhere import LabelledPlaces, lies_anywhere
@@ -34,9 +35,9 @@ def with_rows_anywhere(plan: Plan) -> Plan:
     anywhere = lies_anywhere(
         table.made.draw_key, table.made.copy_number, plan.options.more.anywhere
     )
+    anywhere |= is_boxless_scan(table)
     anywhere &= table.made.draw_key != 0  # a row that had already failed was never copied
-    if table.made.negative is not None:  # which stays where it was found clear of the boxes
-        anywhere &= ~table.made.negative
+    anywhere &= ~is_negative(table)  # which stays where it was found clear of the boxes
     table.carried[KIND][anywhere] = ANYWHERE
     for name in columns_of_boxes(plan):
         table.carried[name][anywhere] = ""

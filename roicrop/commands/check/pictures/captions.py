@@ -51,10 +51,10 @@ def facts_of(survey: Survey, row: int) -> list[str]:
     facts = [survey.plan.matches.volume_names[row]]
     if table.row[row]:
         facts.append(f"row {table.row[row]}")
-    if survey.given_rows[row] < 0:
-        facts.append("negative")
-    elif survey.plan.options.more.anywhere and table.carried[KIND][row] == ANYWHERE:
+    if survey.plan.options.more.anywhere and table.carried[KIND][row] == ANYWHERE:
         facts.append("its patch lies anywhere")
+    elif survey.given_rows[row] < 0:
+        facts.append("negative")
     if sides := sides_of(survey, row):
         facts.append(" x ".join(f"{side:.4g}" for side in sides) + " mm")
     if not np.isnan(survey.labelled[row]):
