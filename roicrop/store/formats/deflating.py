@@ -65,8 +65,16 @@ def _is_noise(voxels: NDArray[Any]) -> bool:
     rows = max(2, _TRIAL_BYTES // (count * slices[0, 0].nbytes))
     z, y = (len(slices) - count) // 2, max(0, slices.shape[1] - rows) // 2
     trial = slices[z : z + count, y : y + rows].copy()
+    if voxels.itemsize == 4 and _hardly_repeats(trial):
+        return True
     worth = _WORTH_SAVING_OF_16_BITS if voxels.itemsize == 2 else _WORTH_SAVING
     return sum(map(len, _with_repeats(trial))) > (1 - worth) * len(_without_repeats(trial))
+
+
+def _hardly_repeats(voxels: NDArray[Any]) -> bool:
+    """Whether even the voxels' low 16 bits differ. It takes a fifth as long as a trial."""
+    low_bits = np.sort(voxels.view(np.uint32) & 0xFFFF, axis=None)
+    return np.count_nonzero(low_bits[1:] == low_bits[:-1]) < _WORTH_SAVING * low_bits.size
 
 
 def _with_repeats(voxels: NDArray[Any]) -> Pieces:
