@@ -9,14 +9,23 @@ no revision, and counts as 0.
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from roicrop.boxes.formats import SUFFIXES
 from roicrop.errors import VolumeError
 from roicrop.geometry.arrays import Floats, Ints
-from roicrop.records.journal import Entry, grids_of, revision_of, row_of
+from roicrop.records.journal import (
+    Entry,
+    cell,
+    grids_of,
+    journal_paths,
+    read_lines,
+    revision_of,
+    row_of,
+)
 from roicrop.records.manifest import FLOAT_COLUMNS, FOLD, KEY, PLACEMENT, Row, as_float
 from roicrop.volumes.discovery.catalog import Catalog
 from roicrop.volumes.formats.volume_formats import volume_suffix
@@ -180,3 +189,16 @@ def columns_of_held(entry: Entry, of_journal: list[str]) -> list[str]:
     after = [FOLD, KEY] if FOLD in of_journal else []
     unknown = range(len(before), len(entry["cells"]) - len(after))
     return [*before, *(f"roicrop_unknown_{n}" for n in unknown), *after]
+
+
+def direction_in_journals(folder: Path) -> str | None:
+    """Releases recorded no direction, but each row's. A run goes by its first volume's."""
+    first = None
+    for journal in journal_paths(folder):
+        for _, item in read_lines(journal):
+            if "start" in item:
+                columns = item["start"]["columns"]
+            elif item.get("orientation"):
+                own = cell(cast("Entry", item), "volume", columns), item["orientation"]
+                first = min(first or own, own)
+    return first[1] if first else None

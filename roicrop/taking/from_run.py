@@ -4,7 +4,7 @@ import os
 import re
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from roicrop import files
 from roicrop.errors import OptionError
@@ -17,8 +17,8 @@ from roicrop.options.output_formats import FORMAT_RULES
 from roicrop.options.parsers import input_path, orient
 from roicrop.options.patch_options import Center
 from roicrop.options.settings import OPTIONS, SELF
-from roicrop.records.journal import Entry, cell, journal_paths, read_lines
 from roicrop.records.run_record import A_DICT, DIRECTION, NATIVE, TO_REPEAT, parse_record
+from roicrop.store.migrations import direction_in_journals
 from roicrop.taking.offer import (
     INPUTS,
     VOLUMES,
@@ -60,9 +60,7 @@ def _what_a_model_sees(offer: Offer, path: Path, record: dict[str, Any]) -> Offe
     if names_a_set("box_size", seen.get("box_size")):
         seen["box_size"] = seen["box_size"].get(BOXES)
     needs_direction = seen.get("orient", "box") == "box"
-    direction = offer.direction or (
-        _direction_in_journals(path.parent) if needs_direction else None
-    )
+    direction = offer.direction or (direction_in_journals(path.parent) if needs_direction else None)
     has_labels = record["inputs"].get(MASK, SELF) != SELF
     # The numbers of groups follow from the option, and are not those of the masks' own regions.
     has_groups = any("=" in str(entry) for entry in seen.get("mask_labels", ()))
@@ -161,16 +159,3 @@ def _where_now(recorded: Any, from_here: Any, folder: Path) -> Any:
     # As it was most likely typed, so that the manifest names the box file as before.
     inside = recorded.removeprefix(f"{Path.cwd()}/")
     return recorded if inside.startswith("~") or ":" in inside else inside
-
-
-def _direction_in_journals(folder: Path) -> str | None:
-    """Releases recorded no direction, but each row's. A run goes by its first volume's."""
-    first = None
-    for journal in journal_paths(folder):
-        for _, item in read_lines(journal):
-            if "start" in item:
-                columns = item["start"]["columns"]
-            elif item.get("orientation"):
-                own = cell(cast("Entry", item), "volume", columns), item["orientation"]
-                first = min(first or own, own)
-    return first[1] if first else None

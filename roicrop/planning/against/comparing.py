@@ -45,8 +45,7 @@ def read_against(
     try:
         table, notes = _read(options, catalog, names)
     except (BoxFileError, OptionError) as error:
-        names_an_option = "--" in (error.hint or "") and "against=" not in (error.hint or "")
-        hint = f"{error.hint} {_NAME_IT}" if names_an_option else error.hint
+        hint = error.hint and f"{error.hint} {_NAME_IT}"
         raise type(error)(f"--against: {error.message}", hint) from error
     against, of_matching = _by_volume(table, catalog, options)
     return against, [note.after("--against: ") for note in notes + of_matching]

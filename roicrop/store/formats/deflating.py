@@ -74,7 +74,7 @@ def _is_noise(voxels: NDArray[Any]) -> bool:
 def _hardly_repeats(voxels: NDArray[Any]) -> bool:
     """Whether even the voxels' low 16 bits differ. It takes a fifth as long as a trial."""
     low_bits = np.sort(voxels.view(np.uint32) & 0xFFFF, axis=None)
-    return np.count_nonzero(low_bits[1:] == low_bits[:-1]) < _WORTH_SAVING * low_bits.size
+    return bool(np.count_nonzero(low_bits[1:] == low_bits[:-1]) < _WORTH_SAVING * low_bits.size)
 
 
 def _with_repeats(voxels: NDArray[Any]) -> Pieces:
