@@ -21,6 +21,7 @@ from roicrop.runtime.faults import Fault
 
 if TYPE_CHECKING:
     from roicrop.planning.other_images.own_regions import OwnVoxels
+    from roicrop.planning.other_images.shared_regions import SharedRegions
 
 OVERLAP = "regions overlap in the patch's slices, and where they do the smaller wins"
 _NO_VOXEL = Fault(
@@ -30,6 +31,10 @@ _NO_VOXEL = Fault(
 _VANISHES = Fault(
     "Its own mask would be empty, since the region is too small or thin for the patch's voxels. "
     "Give a finer --spacing, or leave small regions out with --min-voxels."
+)
+_MISSING = Fault(
+    "Its region would be missing from its mask, since it is too small or thin for the patch's "
+    "voxels. Give a finer --spacing, or leave small regions out with --min-voxels."
 )
 # A patch that holds this share of its box holds all of it, but for rounding.
 _WHOLE_BOX = 0.999
@@ -45,6 +50,8 @@ class MaskCutter:
         self._own: dict[int, OwnVoxels] = {}
         # Of the regions cut so far, those that have no voxels.
         self._without_voxels: set[OwnVoxels | None] = set()
+        self._shared = _as_shared(mask)
+        self._numbers = self._shared.numbers_by_row() if self._shared else {}
         if isinstance(mask, OwnRegions):
             self._own = mask.by_row()
         else:
@@ -60,19 +67,41 @@ class MaskCutter:
         self, rows: Ints, patches: Patches, masks: list[Finished], *, skip_empty: bool
     ) -> dict[int, Fault]:
         """Return why some rows that were cut fail for an empty mask, or EMPTY_MASK to skip them."""
+        # A patch that has only part of its box, or one slice, may rightly miss the region.
+        whole = (patches.covered > _WHOLE_BOX) & ~patches.flat
         faults = {}
         for n, (row, (labels, _)) in enumerate(zip(rows.tolist(), masks, strict=True)):
-            own = self._own.get(row)
+            if whole[n] and self._lacks(labels, row) and self._is_too_thin(row, patches, n):
+                faults[row] = _MISSING
+                continue
+            own = self._own.get(row) if self._label_map is None else None
             if not (own or skip_empty) or labels.any():
                 continue
             if own and own in self._without_voxels:
                 faults[row] = _NO_VOXEL
-            # A patch that has only part of its box, or one slice, may rightly miss the region.
-            elif own and patches.covered[n] > _WHOLE_BOX and not patches.flat[n]:
+            elif own and whole[n]:
                 faults[row] = _VANISHES
             elif skip_empty:
                 faults[row] = EMPTY_MASK
         return faults
+
+    def _lacks(self, labels: NDArray[Any], row: int) -> bool:
+        """Whether a mask that is BOXES too should hold the row's region, and its patch does not."""
+        if self._shared is None or row not in self._numbers:
+            return False
+        numbers, channels = self._numbers[row], self._shared.channel_numbers
+        if numbers is None:
+            return not labels.any()
+        if channels:
+            return not labels[np.isin(channels, numbers)].any()
+        return not any((labels == number).any() for number in numbers)
+
+    def _is_too_thin(self, row: int, patches: Patches, place: int) -> bool:
+        """Cut the row's region alone, since smaller ones may merely cover it in the mask."""
+        assert self._shared
+        self._own = self._own or self._shared.by_row()
+        ((alone, _),) = self._cut_own_regions(np.array([row]), patches.take(np.array([place])), 1)
+        return self._own.get(row) not in self._without_voxels and not alone.any()
 
     def _cut_label_map(self, loaded: LoadedImage, patches: Patches, threads: int) -> list[Finished]:
         from roicrop.regions.mask_volumes import PaintedMask
@@ -105,6 +134,14 @@ class MaskCutter:
         return [(masks[n], []) for n in range(len(rows))]
 
 
+def _as_shared(mask: Mask) -> "SharedRegions | None":
+    if type(mask) in (Mask, OwnRegions):
+        return None
+    from roicrop.planning.other_images.shared_regions import SharedRegions
+
+    return mask if isinstance(mask, SharedRegions) else None
+
+
 def by_region(own: "dict[int, OwnVoxels]", rows: Ints) -> "dict[OwnVoxels | None, list[int]]":
     """Group the places of rows by their own regions. Those that have none go under None."""
     members = defaultdict(list)
@@ -115,7 +152,9 @@ def by_region(own: "dict[int, OwnVoxels]", rows: Ints) -> "dict[OwnVoxels | None
 
 def empty_masks(plan: VolumePlan, options: Options) -> dict[int, Fault]:
     """Return the faults that cutting would find in the masks, without cutting the scans."""
-    if not (plan.mask and (options.skip_empty or options.mask_is_self) and len(plan.rows)):
+    if not (plan.mask and len(plan.rows)):
+        return {}
+    if not (options.skip_empty or options.mask_is_self or _as_shared(plan.mask)):
         return {}
     backend = CpuBackend()
     faults: dict[int, Fault] = {}

@@ -12,7 +12,15 @@ from numpy.testing import assert_array_equal
 import roicrop
 from tests.helpers import corners, failure, noise, one, patches, run, tree, write_nifti, write_table
 from tests.regions.samples import SERIES_LPS, write_rtstruct
-from tests.regions.scene import BLOCKS, NATIVE, as_folder, as_nifti, as_rtstruct, label_map
+from tests.regions.scene import (
+    BLOCKS,
+    NATIVE,
+    as_folder,
+    as_layers,
+    as_nifti,
+    as_rtstruct,
+    label_map,
+)
 
 
 @pytest.fixture
@@ -104,12 +112,53 @@ def test_a_region_that_is_lost_in_its_own_patch_fails(ct, tmp_path, options):
     assert "finer --spacing" in failure(found)
 
 
-def test_check_and_the_sampler_know_of_a_lost_region(ct, tmp_path):
+NODE_BESIDE_ORGAN = {"node": [np.s_[9:10, 9:10, 7:8]], "organ": [np.s_[10:20, 0:18, 0:12]]}
+COARSE = {"size": 4, "spacing": (12, 16, 20)}
+
+
+@pytest.mark.parametrize("write", [as_nifti, as_folder, as_layers, as_rtstruct])
+@pytest.mark.parametrize(
+    ("options", "is_lost"),
+    [
+        ({}, True),
+        ({"mask_channels": True}, True),
+        ({"labels": "nodes=no*"}, True),
+        ({"mask_labels": "rest=organ,lesion=node"}, True),
+        ({"mask_labels": "organ"}, False),
+        ({"mask_labels": "any=node+organ"}, False),
+        ({"spacing": "native"}, False),
+    ],
+)
+def test_a_region_that_is_lost_in_a_mask_of_the_boxes_fails(ct, tmp_path, write, options, is_lost):
+    seg = write(tmp_path, NODE_BESIDE_ORGAN)
+    (patch,) = patches(ct, seg, mask=seg, **{"labels": "node"} | COARSE | options)
+    assert (patch.status == "failed") == is_lost
+    assert ("finer --spacing" in patch.message) == is_lost
+
+
+def test_a_label_map_in_memory_is_known_as_the_mask_and_another_is_not(ct):
+    seg = (
+        label_map(NODE_BESIDE_ORGAN, {"node": 1, "organ": 2}),
+        np.diag([-1, -1, 1, 1]) @ SERIES_LPS,
+    )
+    assert "finer --spacing" in failure(patches(ct, seg, mask=seg, labels=1, **COARSE))
+    assert one(patches(ct, seg, mask=(seg[0] * 0, seg[1]), labels=1, **COARSE))
+
+
+def test_a_region_that_smaller_ones_cover_is_not_lost(ct, tmp_path):
+    halves = {"left": [np.s_[2:5, 2:8, 2:8]], "right": [np.s_[5:8, 2:8, 2:8]]}
+    masks = as_folder(tmp_path, {"both": [np.s_[2:8, 2:8, 2:8]], **halves})
+    assert set(one(patches(ct, masks, mask=masks, labels="both", **NATIVE)).mask.flat) == {2, 3}
+
+
+@pytest.mark.parametrize("is_self", [True, False])
+def test_check_and_the_sampler_know_of_a_lost_region(ct, tmp_path, is_self):
     seg = as_nifti(tmp_path, {"node": [np.s_[9:10, 9:10, 7:8]], "all": [np.s_[10:, :, :]]})
-    result = run("check", ct, seg, "--mask", "self", "--size", 4, "--spacing", "12,16,20")
+    mask = "self" if is_self else seg
+    result = run("check", ct, seg, "--mask", mask, "--size", 4, "--spacing", "12,16,20")
     assert (result.exit_code, "finer --spacing" in " ".join(result.output.split())) == (1, True)
     with pytest.warns(UserWarning, match="finer --spacing"):
-        (batch,) = roicrop.PatchSampler(ct, seg, mask="self", size=4, spacing=(12, 16, 20))
+        (batch,) = roicrop.PatchSampler(ct, seg, mask=mask, size=4, spacing=(12, 16, 20))
     assert batch["mask"].any()
 
 

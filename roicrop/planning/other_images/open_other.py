@@ -82,7 +82,20 @@ def _open_in_place(
         return OwnRegions(options, source, together, channels, by_row=by_row)
     scan = Scan(main, group.source.dicom_series(), plan.options.insisting(MASK))
     volume = open_mask(plan, source, scan, options.channel)
-    return Mask(options, source, volume, chosen_channels(source, volume.header, options.channel))
+    channels = chosen_channels(source, volume.header, options.channel)
+    if plan.inputs.regions.files and MASK not in plan.inputs.transforms:
+        from roicrop.planning.other_images import shared_regions as shared
+
+        if shared.is_boxes_too(plan, group, source):
+            numbered = plan.mask_numbering.channels if plan.options.mask_channels else ()
+            is_4d = len(channels) > 1 and not numbered
+            return shared.SharedRegions(
+                *(options, source, volume, channels),
+                by_row=partial(own_regions, plan, group, main),
+                numbers_by_row=partial(shared.numbers_by_row, plan, group, source, is_4d=is_4d),
+                channel_numbers=numbered,
+            )
+    return Mask(options, source, volume, channels)
 
 
 def coverage_warnings(
