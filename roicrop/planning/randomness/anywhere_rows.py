@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from roicrop.boxes.box_table import ANYWHERE, FROM, KIND
+from roicrop.boxes.box_table import ANYWHERE, KIND, PATCH_COLUMNS
 from roicrop.errors import VolumeError
 from roicrop.geometry.arrays import Bools
 from roicrop.planning.matching import Group
@@ -13,7 +13,6 @@ from roicrop.planning.more_rows.patients import group_column
 from roicrop.planning.plan import Plan
 from roicrop.planning.randomness.anywhere import LabelledPlaces, lies_anywhere
 from roicrop.planning.randomness.within import labels_of, masked_by_within
-from roicrop.records.manifest import FOLD
 from roicrop.runtime.schedule import Unreadable, each
 from roicrop.runtime.threads import WHOLE_VOLUME_THREADS
 
@@ -22,7 +21,7 @@ def columns_of_boxes(plan: Plan) -> list[str]:
     """Return the carried columns that describe a box, and so not a patch that has left it."""
     table, more = plan.table, plan.options.more
     group = group_column(table, more.group)
-    of_volumes = {FROM, KIND, FOLD, *([group.name] if group and group.carried else [])}
+    of_volumes = {*PATCH_COLUMNS, *([group.name] if group and group.carried else [])}
     if plan.inputs.join and plan.inputs.join.keys.are_of_scans:
         of_volumes.update(plan.inputs.join.cells.names)
     return [name for name in table.carried if name not in of_volumes]
