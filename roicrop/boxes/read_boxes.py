@@ -166,7 +166,7 @@ def _read_together(regions: BoxRegions, pairing: Pairing, tables: list[BoxTable]
     files = [file for table in tables for file in regions.files[table.file[0]]]
     regions.files[first.file[0]] = files
     scan = pairing.scan(first.volume[0])
-    file = BoxFile(files[0].path, regions.options, regions.reader.workers, lambda _: scan)
+    file = BoxFile(files[0].path, regions.options, regions.reader.workers, lambda _: scan, regions)
     together = region_table(file, "regions", RegionRows(regions).of_files(files, scan), scan)
     together.volume = first.volume[:1].repeat(len(together))
     together.paired[:] = first.paired[0]

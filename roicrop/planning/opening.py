@@ -161,7 +161,7 @@ def _plan_boxes(options: Options, inputs: Inputs, for_patches: bool) -> Plan:
     for name, file in options.transform_files.items():
         inputs.transforms[name] = features.TransformFinder(file)
     named = [group.source for group in matches.groups]
-    if matches.filtered:  # their volumes count too, so that no --where changes the direction
+    if not table.kept.all():  # their volumes count too, so that no --where changes the direction
         found = sources or volumes_of_rows(table, catalog)[0]
         named = [one for one in found if isinstance(one, Source)]
     return _with_direction(plan, named)
@@ -197,6 +197,9 @@ def _match_rows(
     if more.negatives and (options.reading.largest or options.reading.union):
         everything = features.with_dropped_regions(table, options, catalog, inputs.regions)
         matches = replace(matches, unfiltered=everything)
+    if grouped := inputs.regions.grouped:
+        members = sum(grouped.get(file, 0) for file in set(table.file.tolist()))
+        matches = replace(matches, filtered=matches.filtered - members)
     return matches
 
 

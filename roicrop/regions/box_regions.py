@@ -93,6 +93,8 @@ class BoxRegions:
     insisting: Insisting = Insisting(BOXES)  # noqa: RUF009 (a tuple)
     # By the table's `file`, the files that its rows come from. `--union` and groups give several.
     files: dict[str, list[RegionFile]] = field(default_factory=dict)
+    # Likewise, the rows that give no box, though no filter left them out: a group's members.
+    grouped: dict[str, int] = field(default_factory=dict)
     # The names met so far: all of them, and those that `--label-names` lacks.
     names: set[str] = field(default_factory=set)
     left_out: set[str] = field(default_factory=set)

@@ -64,7 +64,8 @@ class RegionRows:
             members = (replace(row, kept=group in row.groups) for row in rows)
             one = _united(members, scan)
             region = replace(one.region, number=group.number, name=group.name)
-            yield replace(one, region=region, kept=not region.is_empty)
+            own = (group,) if region.is_empty else ()  # no filter has left an empty one out
+            yield replace(one, region=region, kept=not region.is_empty, groups=own)
             alike = (r.region for r in rows if r.kept and r.region.number == group.number)
             self._run.shared_numbers.update((group, region.title) for region in alike)
         yield from rows

@@ -14,6 +14,7 @@ from tests.regions.scene import (
     FORMS,
     NATIVE,
     as_folder,
+    as_nifti,
     as_rtstruct,
     extent,
     label_map,
@@ -199,3 +200,12 @@ def test_check_does_not_take_a_groups_place_for_a_label_of_the_mask(real_data):
     options += ["--label-names", real_data / "abdomen/labels.json", "--mask", drawn]
     result = run("check", scan, drawn, *options, "--strict", "-j", 1)
     assert result.exit_code == 0, result.output
+
+
+@pytest.mark.parametrize("write", [as_nifti, as_folder])
+@pytest.mark.parametrize(("labels", "left_out"), [("k=kidney_*", 1), ("k=kidney_*,liver,e=99", 0)])
+def test_a_groups_members_do_not_count_as_left_out(ct, tmp_path, write, labels, left_out):
+    names = ("kidney_left", "kidney_right", "liver")
+    seg = write(tmp_path, {name: [np.s_[n : n + 1, 1:3, 1:3]] for n, name in enumerate(names)})
+    summary = roicrop.crop(ct, seg, out=tmp_path / "out", labels=labels, size=2, jobs=1)
+    assert (summary.filtered, summary.failed) == (left_out, 0)

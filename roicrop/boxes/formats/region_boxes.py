@@ -55,12 +55,21 @@ def region_table(
         "by connected part": options.components,
     }
     title = ", ".join([title, *(step for step, taken in steps.items() if taken)])
+    grouped: list[bool] = []
+
+    def noted(row: RowRegion) -> RowRegion:
+        grouped.append(bool(row.groups) and not row.kept)
+        return row
+
     records = [
         record
-        for found, own in groupby(rows, lambda row: row.found)
+        for found, own in groupby(map(noted, rows), lambda row: row.found)
         for record in _records(found, own, scan, as_one=options.union)
     ]
-    return boxes_from_records(file, title, records, "voxel")
+    table = boxes_from_records(file, title, records, "voxel")
+    if file.regions and any(grouped):
+        file.regions.grouped[table.file[0]] = sum(grouped)
+    return table
 
 
 def _records(
