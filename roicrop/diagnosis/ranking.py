@@ -31,7 +31,7 @@ _FEW_BOXES, _MANY_BOXES = 16, 300
 _FINALISTS = 6
 # About the most rows for the first round and the second, where all of a volume's must be placed.
 _FEW_ROWS, _MANY_ROWS = 300, 3000
-# The share of the boxes that a reading must put on their regions.
+# A reading is offered only if it puts this share of the boxes around their regions.
 MOST = 0.8
 # The same for `--against`. It is lower, as a detector misses some and finds others that are false.
 _MOST_OF_MATCHES = 0.5

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 _OTHER_FRAME = "It was drawn in another frame of reference than its volume's."
 _OTHER_PATIENT = "It was drawn on another patient than its volume's: their PatientIDs differ."
 _NO_OVERLAP = "Its structures all lie wholly outside the volume."
+_IF_MASK_TOO = " If it is the --mask too, also pass --transform mask=voxels or mask=identity."
 _SEVERAL_FRAMES = (
     "the structures name several frames of reference and the volume states none, so some may "
     "belong to another scan"
@@ -57,8 +58,9 @@ class Scan(NamedTuple):
     def mismatch(self, found: RegionSet, region: Region | None = None) -> Fault | None:
         """Return why the region, or else any of the set, cannot be placed in the scan."""
         if found.header:
-            fault = header_fault(found.header, self.header, self.insisting)
-            return Fault(f"The mask {fault}") if fault else None
+            if not (fault := header_fault(found.header, self.header, self.insisting)):
+                return None
+            return Fault(f"The label map {fault}{'' if self.insisting.on else _IF_MASK_TOO}")
         if not self.header.oriented:
             return Fault("Its volume states no orientation, so mm cannot be placed in it.")
         if self.insisting.on is Insisted.VOXELS:

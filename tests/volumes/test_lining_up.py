@@ -1,5 +1,7 @@
 """Masks and other images whose headers show that they do not line up with their volume."""
 
+import re
+
 import nibabel as nib
 import numpy as np
 import pytest
@@ -212,3 +214,11 @@ def test_real_masks_get_no_warning(real_data):
     for folder in ("CT", "MR_T1", "PET"):
         path = real_data / "contours" / folder / "mask.nii.gz"
         assert one(patches(path.parent / "image", path, mask=path, size=2)).message == ""
+
+
+def test_a_bare_array_that_is_boxes_and_mask_is_told_both_options(tmp_path, scan):
+    path = write_nifti(tmp_path / "m.nii", mask(), FLIP_XY)
+    message = failure(patches(scan, path, mask=path))
+    assert message.startswith("The label map has")
+    words = dict(re.findall(r"--transform (\w+)=(voxels)", message))
+    assert one(patches(scan, path, mask=path, transform=words, **COPIED)).mask.all()

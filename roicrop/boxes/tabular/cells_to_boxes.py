@@ -19,6 +19,12 @@ _NEEDLESS_INCLUSIVE_END = Note(
     "--inclusive-end has no effect: no box is two corners in voxels", WarningKind.NO_EFFECT
 )
 
+# After a row's space, this word keeps the row from being cut until someone has looked at it.
+UNCONVERTED = "unconverted"
+_LEFT_UNCONVERTED = (
+    "check could not convert this row, so it has its old numbers. Correct them, as they would be "
+    f"read with no options, and delete the word {UNCONVERTED!r} from its space."
+)
 _SPACE_WORDS = {
     **SPACES,
     **dict.fromkeys(["voxels", "pixel", "pixels", "ijk", "index"], Space.VOXEL),
@@ -219,12 +225,12 @@ def _read_spaces(
         codes = {word: _SPACE_WORDS.get(plain_name(word), -1) for word in set(words.tolist())}
         stated = np.array([codes[word] for word in words.tolist()], dtype=np.int8)
         table.space[stated > 0] = stated[stated > 0]
-        for index in np.flatnonzero(boxes & (stated < 0) & (option is None)).tolist():
-            table.fail(
-                index,
-                f"Its space, {words[index]!r}, is none of {', '.join(SPACES)}.",
-                FaultKind.UNKNOWN_SPACE,
-            )
+        for index in np.flatnonzero(boxes & (stated < 0)).tolist():
+            if plain_name(words[index]).endswith(UNCONVERTED):
+                table.fail(index, _LEFT_UNCONVERTED, FaultKind.UNKNOWN_SPACE)
+            elif option is None:
+                fault = f"Its space, {words[index]!r}, is none of {', '.join(SPACES)}."
+                table.fail(index, fault, FaultKind.UNKNOWN_SPACE)
     if option is None:
         return
 

@@ -39,6 +39,11 @@ def in_units(size_bytes: float) -> str:
     return f"{size_bytes:,.1f} TB"
 
 
+def _spread(quantiles: dict[str, float], written: Callable[[float], str], unit: str) -> str:
+    low, middle, high = (written(quantiles[name]) for name in ("min", "median", "max"))
+    return f"{low} {unit}" if low == high else f"{low} to {high} {unit}, median {middle}"
+
+
 def _quantiles(values: Floats) -> dict[str, float] | None:
     values = values[~np.isnan(values)]
     if not len(values):
@@ -231,11 +236,9 @@ class Report:
             )
         for name, mm in self._sides().items():
             if mm:
-                spread = f"{mm['min']:.4g} to {mm['max']:.4g} mm, median {mm['median']:.4g}"
-                facts.append((f"{name.capitalize()} side", spread))
+                facts.append((f"{name.capitalize()} side", _spread(mm, "{:.4g}".format, "mm")))
         if shares := _quantiles(self.survey.labelled[self.survey.is_first_of_box]):
-            low, middle, high = (percent(shares[name]) for name in ("min", "median", "max"))
-            facts.append(("Labelled", f"{low} to {high} of a box, median {middle}"))
+            facts.append(("Labelled", _spread(shares, percent, "of a box")))
             facts.append(("Judged by", self._judged_by()))
         if self.volumes_matched > 1 and (self.survey.volume[self._has_finding] >= 0).any():
             facts.append(("Findings in", self._findings_in()))

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from roicrop.boxes.box_table import PATCH_COLUMNS, BoxTable, Shape, Space, Texts
+from roicrop.boxes.tabular.cells_to_boxes import UNCONVERTED
 from roicrop.commands.convert.box_writers import Columns, columns_of
 from roicrop.commands.convert.other_spaces import Restated
 from roicrop.diagnosis.alternatives import undo_counting
@@ -23,8 +24,6 @@ from roicrop.volumes.volume import Header
 FINDINGS, ODD, WHY = "roicrop_findings", "roicrop_odd", "roicrop_why"
 MARK, NOTE = "review", "review_note"
 
-# After a row's space, this word keeps the row from being cut until someone has looked at it.
-_UNCONVERTED = " unconverted"
 _WRITTEN_LAST = {plain_name(name) for name in (FINDINGS, ODD, WHY, MARK, NOTE)}
 
 
@@ -81,7 +80,7 @@ def _with_rows_as_they_were(table: BoxTable, rows: Bools, plan: Plan) -> Columns
         cells["space"][row] = Space(table.space[row]).name.lower() if table.space[row] else ""
         for role, cell in said.items():
             cells[role][row] = cell
-    cells["space"][rows & _could_be_misread(plan, failed)] += _UNCONVERTED
+    cells["space"][rows & _could_be_misread(plan, failed)] += f" {UNCONVERTED}"
     first = ["volume", "id", *(role for role in NUMERIC if role in cells)]
     return Columns({name: cells[name] for name in (*first, *cells)}, columns.indices)
 

@@ -216,3 +216,9 @@ def test_the_examples_in_the_help_run(command, tmp_path, monkeypatch):
     (tmp_path / "sample_data").symlink_to(SAMPLE_DATA)
     results = [run(*shlex.split(line)[1:]) for line in command.EXAMPLES.splitlines()[1:]]
     assert {(result.exit_code, "warning" in result.stderr) for result in results} == {(0, False)}
+
+
+def test_one_value_is_not_given_as_a_range(tmp_path):
+    scan = write_nifti(tmp_path / "v.nii", noise(), np.eye(4))
+    result = run("check", scan, write_table(tmp_path / "b.csv", corners(1, 1, 1, 3, 4, 6)))
+    assert re.findall(r"side +(.*mm.*)", result.stdout) == ["2 mm", "5 mm"]

@@ -189,3 +189,11 @@ def test_the_columns_that_describe_a_patch_stay_out_of_the_table(tmp_path):
     options = ["--mask", mask, "--mask-labels", "1,5", "--mask-channels", "--folds", "2"]
     checked(scan, boxes, *options, "--table", tmp_path / "t.csv")
     assert [name for name in read(tmp_path / "t.csv")[0] if name.startswith("roicrop_")] == ADDED
+
+
+@pytest.mark.parametrize("options", [{}, {"space": "voxel"}])
+def test_a_row_that_was_not_converted_says_what_to_do(volume, tmp_path, options):
+    boxes = write_table(tmp_path / "b.csv", corners(5, 2, 2, 3, 4, 4))
+    checked(volume, boxes, "--one-based", "--table", tmp_path / "t.csv")
+    (patch,) = roicrop.iter_patches(volume, tmp_path / "t.csv", **options)
+    assert "delete the word 'unconverted'" in patch.message
