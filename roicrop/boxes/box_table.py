@@ -97,7 +97,7 @@ class MadeColumns:
     tile_number: Ints | None = None  # from 1; 0 for a row that is no tile
     copy_number: Ints | None = None  # from 1
     draw_key: NDArray[np.uint64] | None = None  # with the copy's number, it fixes all its draws
-    negative: Bools | None = None
+    boxless: Bools | None = None  # a negative, or the row of a scan that has no box
     anchor_mm: Floats | None = None  # (N, 3), in LPS: the patch's centre; NaN for the box's own
 
     def take(self, rows: Ints | Bools) -> "MadeColumns":
@@ -270,8 +270,8 @@ def _carried(table: BoxTable, name: str, negatives_are_0: bool) -> Texts:
     if name in table.carried:
         return table.carried[name]
     cells = blank_texts(len(table))
-    if negatives_are_0 and table.made.negative is not None:
-        cells[table.made.negative] = "0"
+    if negatives_are_0 and table.made.boxless is not None:
+        cells[table.made.boxless] = "0"
     return cells
 
 

@@ -82,8 +82,8 @@ def _fail_undivided(rows: BoxTable, more: SampleOptions) -> None:
     undivided = ~rows.flat & more.slices
     if rows.made.tile_number is not None:
         undivided |= rows.made.tile_number == 0
-    if rows.made.negative is not None:
-        undivided &= ~rows.made.negative
+    if rows.made.boxless is not None:
+        undivided &= ~rows.made.boxless
     rows.fail(undivided, "Its volume could not be read when the run began. Run it again.")
 
 

@@ -9,7 +9,6 @@ from tests.helpers import corners, noise, patches, run, write_dicom, write_nifti
 
 SHAPE = (8, 9, 5)
 CUTTING = {"size": 3, "spacing": "native", "anywhere": 0.5}
-UNNAMED = "1 volume without a box, such as well, will be sampled as free of findings"
 
 
 def box(volume, **cells):
@@ -33,8 +32,8 @@ def volumes_of(found):
 def test_it_gives_as_many_copies_as_a_box_from_every_place_and_the_others_do_not_change(tmp_path):
     scans, options = write_scans(tmp_path, "ill", "well"), {**CUTTING, "size": (7, 7, 4)}
     boxes = [box("ill", finding="cyst")]
-    with pytest.warns(UserWarning, match=UNNAMED):
-        found = patches(scans, boxes, copies=240, **options)
+    found = patches(scans, [*boxes, no_box("well")], copies=240, **options)
+    found = [patch for patch in found if patch.status != "skipped"]
     for patch, alone in zip(found, patches(scans / "ill.nii", boxes, copies=240, **options)):  # noqa: B905
         assert patch.id == alone.id
         assert np.array_equal(patch.array, alone.array)
@@ -47,6 +46,12 @@ def test_it_gives_as_many_copies_as_a_box_from_every_place_and_the_others_do_not
         counts += (windows == patch.array).all(axis=(3, 4, 5))
     assert counts.sum() == 240
     assert stats.chisquare(counts.ravel()).pvalue > 0.001
+
+
+def test_a_scan_that_another_box_file_keeps_for_validation_gives_none(tmp_path):
+    scans = write_scans(tmp_path, "train", "val")
+    with pytest.warns(UserWarning, match="such as val, gave no patches.*does not name"):
+        assert volumes_of(patches(scans, [box("train")], copies=8, **CUTTING)) == ["train"]
 
 
 def test_a_split_takes_only_its_own_scans_and_no_mask(tmp_path):
@@ -70,7 +75,7 @@ def test_a_scan_keeps_its_patients_fold_and_a_filter_of_boxes_leaves_it_in(tmp_p
 
 def test_a_scan_that_may_hide_a_finding_gives_none(tmp_path):
     scans = write_scans(tmp_path, "ill", "case_007", "typo")
-    boxes = [box("ill"), box("Case7"), box("typo") | {"x1": "two"}]
+    boxes = [box("ill"), box("Case7"), no_box("case_007"), box("typo") | {"x1": "two"}]
     found = patches(scans, boxes, skip_missing=True, **CUTTING)
     assert volumes_of(found) == ["ill"]
     assert "names 'Case7', which may mean case_007" in found[-1].message
@@ -81,12 +86,13 @@ def test_a_series_in_the_frame_of_one_with_a_box_gives_none(tmp_path):
     for uid, name in (("1.2.4", "early"), ("1.2.5", "late")):
         write_dicom(tmp_path / name, noise(SHAPE), SeriesInstanceUID=uid, **shared)
     with pytest.warns(UserWarning, match="shares its frame of reference"):
-        assert len(patches(tmp_path, [box("early")], **CUTTING)) == 1
+        assert volumes_of(patches(tmp_path, [box("early"), no_box("late")], **CUTTING)) == ["early"]
 
 
 def test_without_a_fixed_extent_the_run_says_that_it_gives_none(tmp_path):
+    scans = write_scans(tmp_path, "ill", "well")
     with pytest.warns(UserWarning, match="such as well, gave no patches.*--spacing and --size"):
-        found = patches(write_scans(tmp_path, "ill", "well"), [box("ill")], size=4, anywhere=0.5)
+        found = patches(scans, [box("ill"), no_box("well")], size=4, anywhere=0.5)
     assert volumes_of(found) == ["ill"]
 
 
@@ -106,14 +112,12 @@ def test_an_emptied_box_file_does_not_make_every_scan_healthy(tmp_path):
 
 def test_the_sampler_gives_crops_patches_and_gains_no_class(tmp_path):
     scans = write_scans(tmp_path, "ill", "well")
-    boxes = [box("ill", finding="cyst"), box("ill", finding="stone") | {"x1": 0}]
-    with pytest.warns(UserWarning, match=UNNAMED):
-        expected = {one.id: one.array for one in patches(scans, boxes, copies=4, **CUTTING)}
-    with pytest.warns(UserWarning, match=UNNAMED):
-        sampler = roicrop.PatchSampler(
-            scans, boxes, label="finding", all_boxes=True, batch_size=3, shuffle=False, **CUTTING
-        )
-    assert sampler.classes == ["cyst", "stone"]
+    boxes = [box("ill", finding="cyst"), box("ill", finding="stone") | {"x1": 0}, no_box("well")]
+    expected = {one.id: one.array for one in patches(scans, boxes, copies=4, **CUTTING)}
+    sampler = roicrop.PatchSampler(
+        scans, boxes, label="finding", all_boxes=True, batch_size=3, shuffle=False, **CUTTING
+    )
+    assert sampler.classes == ["", "cyst", "stone"]  # the cells of the box file
     for epoch in range(1, 5):
         (batch,) = sampler
         assert (batch["id"][2], batch["row"]["roicrop_kind"][2]) == ("well_anywhere", "anywhere")
@@ -135,9 +139,8 @@ def test_an_empty_label_map_gives_patches_where_the_others_are_centred_on_labels
 
 def test_check_counts_and_draws_it(tmp_path):
     scans = write_scans(tmp_path / "scans", "ill", "well")
-    result = run(
-        *("check", scans, write_table(tmp_path / "b.csv", box("ill")), "--anywhere", 0.5),
-        *("--copies", 3, "--size", 6, "--spacing", 2, "--png", tmp_path / "sheet.png"),
-    )
+    boxes = write_table(tmp_path / "b.csv", box("ill"), no_box("well"))
+    options = ("--anywhere", 0.5, "--copies", 3, "--size", 6, "--spacing", 2)
+    result = run("check", scans, boxes, *options, "--png", tmp_path / "sheet.png")
     assert result.exit_code == 0
-    assert "1 given box and 1 volume without a box" in result.stdout
+    assert "and 1 volume without a box" in result.stdout

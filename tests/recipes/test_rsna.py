@@ -151,5 +151,5 @@ def test_patches_tell_of_every_aneurysm_in_them(call, is_ct):
                 assert np.abs(center_of(patch) - chosen_mm).max() <= 10
             seen.add((uid, kind))
     ill = "1.2.826.0" if is_ct else "1.2.826.2"
-    healthy = {("1.2.826.1", "negative"), ("1.2.826.1", "anywhere")} if is_ct else set()
+    healthy = {("1.2.826.1", "negative")} if is_ct else set()
     assert seen == {(ill, "box"), (ill, "anywhere"), (ill, "negative")} | healthy

@@ -39,7 +39,7 @@ def refuse_harm(resumable: Resumable) -> None:
 
 def _refuse_no_boxes(out: Path, plan: Plan, finished: list[Finished]) -> None:
     """An empty box file is far likelier a failed export than a wish to remove every patch."""
-    table = plan.table
+    table = plan.given.table
     if not ((table.shape != Shape.NONE) | (table.fault != "")).any():
         boxes = plan.options.boxes
         raise BoxFileError(
@@ -142,7 +142,9 @@ def _refuse_moved_folds(out: Path, plan: Plan, keys: PatchKeys, finished: list[F
 def left_by_absent_inputs(plan: Plan, keys: PatchKeys, finished: list[Finished]) -> list[Finished]:
     """Return the patches that no row asks for only because an input is away or unreadable."""
     in_use = {group.source.name for group in plan.matches.groups}
-    unused = [patch for patch in finished if patch.volume not in in_use]
+    # A scan that has lost its boxes may still give negatives.
+    has_boxes = {group.source.name for group in plan.given.matches.groups}
+    unused = [one for one in finished if one.volume not in (has_boxes if one.box_file else in_use)]
     absent = {name for name in {patch.volume for patch in unused} if not _is_present(plan, name)}
     # A volume's name can change when a namesake comes back. Its files are then still here.
     here = set(map(keys.files_digest, plan.matches.groups)) if absent else set()
@@ -162,7 +164,7 @@ def left_by_absent_inputs(plan: Plan, keys: PatchKeys, finished: list[Finished])
 
     # Where negatives cannot be drawn, as from an unreadable scan, one failed row stands for all.
     table, failed = plan.table, plan.table.fault != ""
-    negative = np.zeros(len(table), bool) if table.made.negative is None else table.made.negative
+    negative = np.zeros(len(table), bool) if table.made.boxless is None else table.made.boxless
     undrawn = set(plan.matches.volume_names[failed & negative].tolist())
     left += [patch for patch in finished if not patch.box_file and patch.volume in undrawn]
     return list(dict.fromkeys(left))

@@ -70,7 +70,7 @@ def _appended(old: Matches, made: dict[Source, BoxTable]) -> Matches:
         joined,
         added_columns=old.table.added_columns,
         how_read=replace(joined.how_read, summary=read.summary, columns=read.columns),
-        made=MadeColumns(negative=given_rows < 0, draw_key=np.concatenate(keys)),
+        made=MadeColumns(boxless=given_rows < 0, draw_key=np.concatenate(keys)),
     )
 
     groups, ids, start = {group.source: group for group in old.groups}, old.ids.tolist(), before
@@ -98,7 +98,7 @@ def _appended(old: Matches, made: dict[Source, BoxTable]) -> Matches:
 
 
 def is_boxless(table: BoxTable) -> Bools:
-    return np.zeros(len(table), bool) if table.made.negative is None else table.made.negative
+    return np.zeros(len(table), bool) if table.made.boxless is None else table.made.boxless
 
 
 def is_negative(table: BoxTable) -> Bools:

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from roicrop.boxes.box_table import BoxTable, Shape, empty_table
-from roicrop.geometry.arrays import Ints
 from roicrop.names import counted
 from roicrop.planning.given_boxes.claims import SameFrame, Unmatched, rows_by_volume
 from roicrop.planning.more_rows.boxless_rows import are_flat, with_boxless_rows
@@ -17,7 +16,10 @@ from roicrop.volumes.source import Source
 
 
 def with_boxless_scans(plan: Plan) -> Plan:
-    """Add the scans that would give negatives, and in which the filters leave no box."""
+    """Add the scans that BOXES names and that would give negatives, if filters leave them no box.
+
+    A scan that it does not name may be unlabelled, or be kept for validation in another box file.
+    """
     given, catalog = plan.given, plan.inputs.volumes
     is_box = (given.table.shape != Shape.NONE) | (given.table.fault != "")
     boxed = {s for s, rows in rows_by_volume(given.matches, catalog).items() if is_box[rows].any()}
@@ -30,7 +32,12 @@ def with_boxless_scans(plan: Plan) -> Plan:
         return plan
     volumes, notes = volumes_to_draw_from(given, table, named, "patches of --anywhere")
     same_frame = SameFrame(boxed)
-    volumes = [source for source in volumes if source not in boxed]
+    why = (
+        "gave no patches of --anywhere, since BOXES does not name such scans. If one is free of "
+        "findings, add a row with no coordinates for it"
+    )
+    notes += _warning([source for source in volumes if source not in named], why)
+    volumes = [source for source in volumes if source in named and source not in boxed]
     twins = [source for source in volumes if same_frame.others_of(source)]
     why = "gave no patches, since each shares its frame of reference with a series that has one"
     notes += _warning(twins, why)
@@ -41,22 +48,16 @@ def with_boxless_scans(plan: Plan) -> Plan:
 
     unmatched, flat = Unmatched(everything, named), are_flat(plan, table)
     made = {source: _row_of(source, plan, unmatched, flat=flat) for source in volumes}
-    notes += _warning(
-        [source for source, row in made.items() if source not in named and not row.fault[0]],
-        "will be sampled as free of findings, though BOXES does not name such scans. If that is "
-        "wrong, leave them out of VOLUMES. If it is right, a row with no coordinates says so",
-    )
     plan = plan.with_notes(notes)
     if not made:
         return plan
-    no_rows: Ints = np.zeros(0, np.int64)
     group = group_column(table, plan.options.more.group)
-    return with_boxless_rows(plan, made, table, dict.fromkeys(made, no_rows) | named, group)
+    return with_boxless_rows(plan, made, table, named, group)
 
 
 def _row_of(source: Source, plan: Plan, unmatched: Unmatched, *, flat: bool) -> BoxTable:
     row = empty_table(None, np.zeros(1, np.int64))
-    row.shape[:], row.flat[:], row.made.negative = Shape.WHOLE, flat, np.ones(1, bool)
+    row.shape[:], row.flat[:], row.made.boxless = Shape.WHOLE, flat, np.ones(1, bool)
     if flat:
         row.slice[:] = 0  # each copy draws its own
     if doubt := unmatched.doubt_about(source):

@@ -127,7 +127,7 @@ def as_points(indices: Floats, keys: Keys, *, flat: bool) -> BoxTable:
     if flat:
         rows.slice[:], rows.center[:, 2] = np.rint(indices[:, 2]), 0
     rows.made.draw_key, rows.made.copy_number = keys, np.ones(len(rows), np.int64)
-    rows.made.negative = np.ones(len(rows), bool)
+    rows.made.boxless = np.ones(len(rows), bool)
     return rows
 
 

@@ -145,6 +145,31 @@ def test_an_emptied_box_file_is_refused(study, text, shard):
     assert patch_files(study.out) == {}
 
 
+def test_so_is_one_that_leaves_only_negatives(study):
+    options = {"negatives": 1, "size": 1, "spacing": 1}
+    study.crop(**options)
+    before = tree(study.out)
+    study.boxes.write_text("volume,x,y,z\nv0,,,\n")
+    with pytest.raises(BoxFileError, match="would remove"):
+        study.crop(**options)
+    assert tree(study.out) == before
+
+
+def test_a_regions_patch_outlives_its_label_map_though_the_scan_still_gives_negatives(tmp_path):
+    labels = np.zeros_like(noise())
+    labels[1:3, 1:3, 1:3] = 1
+    for name in "ab":
+        write_nifti(tmp_path / f"in/{name}.nii", noise())
+        write_nifti(tmp_path / f"labels/{name}.nii", labels)
+    inputs, out = (tmp_path / "in", tmp_path / "labels"), tmp_path / "out"
+    options = {"out": out, "size": 2, "spacing": 1, "negatives": 1}
+    roicrop.crop(*inputs, **options)
+    before = (out / "patches/b/b_0001.nii.gz").read_bytes()
+    (tmp_path / "labels/b.nii").unlink()
+    roicrop.crop(*inputs, **options)
+    assert (out / "patches/b/b_0001.nii.gz").read_bytes() == before
+
+
 @pytest.mark.parametrize("name", ["{}.nii", "{}.img"])
 def test_files_of_one_size_and_time_that_swap_names_are_cut_again(tmp_path, name):
     a, b = (write_nifti(tmp_path / "in" / name.format(n), noise(seed=n)) for n in (1, 2))

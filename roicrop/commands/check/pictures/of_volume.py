@@ -161,8 +161,8 @@ def _scenes(survey: Survey, planned: VolumePlan, details: dict[int, Detail]) -> 
     }
     shapes = (
         rows.shape
-        if rows.made.negative is None
-        else np.where(rows.made.negative, Shape.NONE, rows.shape)
+        if rows.made.boxless is None
+        else np.where(rows.made.boxless, Shape.NONE, rows.shape)
     )
     flips = np.zeros((len(rows), 3), bool)
     if (
