@@ -14,11 +14,11 @@ from torch.nn import functional
 
 from gpu_check.setting import BENCHMARKS, Table
 from roicrop.kernels.batch import Slab
-from roicrop.kernels.extension import native
 from roicrop.kernels.gpu import driver
 from roicrop.kernels.gpu.compiler import Program
 from roicrop.kernels.gpu.cuda_backend import CudaBackend, stage
 from roicrop.kernels.gpu.lanes import Lane
+from roicrop.runtime.native import native
 
 BASELINE = Program(BENCHMARKS / "baseline.cu", "short")
 ROUNDS = 5

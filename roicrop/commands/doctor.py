@@ -15,8 +15,7 @@ import roicrop
 from roicrop.errors import OptionError
 from roicrop.kernels import cpu, reference, selftest
 from roicrop.kernels.backend import Sampler
-from roicrop.kernels.batch import Batch, Slab, empty_patches
-from roicrop.kernels.extension import request
+from roicrop.kernels.batch import Batch, Slab, empty_patches, request
 from roicrop.kernels.gpu import compiler, driver
 from roicrop.kernels.gpu.cuda_backend import CudaBackend
 from roicrop.kernels.gpu.failures import GpuError, NoGpuError

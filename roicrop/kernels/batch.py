@@ -20,6 +20,7 @@ LABEL_TIE = 1e-5
 
 # The types that the compiled kernels read in place.
 STORED_TYPES = tuple(np.dtype(code) for code in ("u1", "i1", "u2", "i2", "u4", "i4", "f4", "f8"))
+_TAPS = {Interp.LABEL: 0, Interp.NEAREST: 1, Interp.LINEAR: 2, Interp.CUBIC: 4}
 
 
 @frozen(eq=False)
@@ -188,3 +189,25 @@ def needed_part(slab: Slab, batch: Batch) -> Slab:
 def empty_patches(slab: Slab, batch: Batch) -> NDArray[np.float32]:
     """Return room for the patches, indexed [box, channel, z, y, x]."""
     return np.empty((len(batch.samples), len(slab.voxels_czyx), *batch.size[::-1]), np.float32)
+
+
+def request(slab: Slab, batch: Batch) -> native.Request:
+    """Return the batch as the extension takes it, to sample on the CPU or to plan for a GPU.
+
+    Raises ValueError if a box reads voxels that the slab does not hold.
+    """
+    return native.request(
+        voxels=np.require(slab.voxels_czyx, requirements="A"),
+        first=(slab.first_column, slab.first_row, slab.first_slice),
+        shape=slab.volume_shape,
+        areas=slab.areas,
+        slice_positions=slab.slice_positions,
+        slope=slab.slope,
+        intercept=slab.intercept,
+        patch_to_voxel=batch.patch_to_voxel,
+        samples=batch.samples,
+        size=batch.size,
+        taps=_TAPS[batch.interp.kernel],
+        is_mask=batch.interp.is_for_masks,
+        fill=batch.fill,
+    )

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from roicrop.errors import OptionError
-from roicrop.kernels.batch import Batch, Slab, empty_patches
-from roicrop.kernels.extension import native, request
+from roicrop.kernels.batch import Batch, Slab, empty_patches, request
+from roicrop.runtime.native import native
 
 
 def instruction_sets() -> list[str]:

@@ -7,10 +7,10 @@ import ctypes
 import struct
 from typing import NamedTuple
 
-from roicrop.kernels.extension import native
 from roicrop.kernels.gpu import driver
 from roicrop.kernels.gpu.borrowed_stream import BorrowedStream, Launch
 from roicrop.kernels.gpu.compiler import IOU_PROGRAMS
+from roicrop.runtime.native import native
 
 LARGEST_CORNER = 2.0**40  # `kLargestCorner` in iou.h
 

@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from roicrop.kernels import cpu
-from roicrop.kernels.extension import native
 from roicrop.kernels.gpu import driver
 from roicrop.kernels.gpu.borrowed_stream import BorrowedStream, Launch
 from roicrop.kernels.gpu.compiler import ROI_PROGRAMS
+from roicrop.runtime.native import native
 
 MOST_SAMPLES = 4096  # by `sampling_ratio`, which also sizes the tables
 MOST_LEVELS, MOST_LISTS = 8, 64  # as in roi.h

@@ -16,10 +16,10 @@ from roicrop.cutting.blocks import ImageBlock
 from roicrop.cutting.intensities import CONSTANT, Scaling, scalings_of
 from roicrop.cutting.statistics import PatchVoxels
 from roicrop.kernels.batch import Slab
-from roicrop.kernels.extension import native
 from roicrop.kernels.gpu import driver, mixed
 from roicrop.options.image_options import ImageOptions, StatsOf, sharing_statistics
 from roicrop.options.value_parsers import Normalize, Percentile
+from roicrop.runtime.native import native
 from roicrop.training.gpu_self_tests import SamplerSelfTests
 from roicrop.training.held import BatchImage, PlanCutting, StartBatch, tensors_of
 from roicrop.training.tensors import wide_enough
@@ -205,8 +205,8 @@ def _scaling(block: ImageBlock[Any], channel: int = 0) -> Scaling | None:
     return block.scalings[channel] if block.scalings else None
 
 
-def _patches_of(image: _GpuImage) -> mixed.Patches:
-    return mixed.Patches.of(image.place.channels, image.dtype, wide_enough(image.dtype))
+def _patches_of(image: _GpuImage) -> mixed.PatchTensor:
+    return mixed.PatchTensor.of(image.place.channels, image.dtype, wide_enough(image.dtype))
 
 
 def _takes_statistics(options: ImageOptions, of_volume: Scaling | None) -> bool:

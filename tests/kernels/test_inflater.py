@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from isal import isal_zlib
 
-from roicrop.kernels.extension import native
+from roicrop.runtime.native import native
 
 ROUNDS = int(os.environ.get("ROICROP_FUZZ_ROUNDS", 40))
 WINDOW = 1 << 15

@@ -30,19 +30,19 @@ ROICROP_INLINE unsigned short as_float16(float value) {
   return bits;
 }
 
-// Where a channel of a patch starts, in values from `Patches::values`.
-ROICROP_INLINE Index start_of(const Patches& patches, unsigned patch, unsigned channel,
+// Where a channel of a patch starts, in values from `PatchTensor::values`.
+ROICROP_INLINE Index start_of(const PatchTensor& patches, unsigned patch, unsigned channel,
                               unsigned patch_values) {
   return (Index(patch) * patches.channels + channel) * patch_values;
 }
 
 template <class T>
-ROICROP_INLINE T& value_at(const Patches& patches, Index at) {
+ROICROP_INLINE T& value_at(const PatchTensor& patches, Index at) {
   return opaque(reinterpret_cast<T*>(patches.values))[at];
 }
 
 // Halves round to the even integer, and NaN to 0. No label or integer type passes 2^24.
-ROICROP_INLINE void store(const Patches& patches, Index at, float value) {
+ROICROP_INLINE void store(const PatchTensor& patches, Index at, float value) {
   if (patches.are_floats && patches.bytes == 4) {
     value_at<float>(patches, at) = value;
     return;

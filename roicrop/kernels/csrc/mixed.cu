@@ -12,7 +12,7 @@ namespace roicrop {
 struct TensorWriter {
   static constexpr bool kHoldsSums = false;
 
-  const Patches& patches;
+  const PatchTensor& patches;
   const Job& job;
   Index start;
 

@@ -35,7 +35,7 @@ struct alignas(16) Job {
 };
 
 // One image's part of a contiguous tensor that is indexed [patch, channel, x, y, z].
-struct Patches {
+struct PatchTensor {
   char* values;  // of the image's first channel, in the first patch
   int channels;  // of the whole tensor
   int bytes;     // of a value
@@ -69,7 +69,7 @@ struct alignas(16) PartialMoments {
 
 // One image of a batch: which jobs are its own, and where they put their values.
 struct MixedImage {
-  Patches sampled;
+  PatchTensor sampled;
   Selecting* selecting;  // by patch and channel; null without percentiles
   int channels;
   int first_job, jobs_in_patch;
@@ -81,8 +81,8 @@ enum class ScaleBy : int { kOptions, kClip, kExtremes, kMoments, kJob };
 // How an image's sampled values become its patches, where that takes statistics of each patch, or
 // gives some voxels a background.
 struct Statistics {
-  Patches finished;
-  Patches mask;  // its values are null unless only labelled voxels count
+  PatchTensor finished;
+  PatchTensor mask;  // its values are null unless only labelled voxels count
   PartialMoments* moments;  // by patch, channel and part
   double clip[2];           // a value, or for a percentile its share from 0 to 1
   double offset, scale;     // by the options, which also hold where no voxel counts

@@ -51,7 +51,7 @@ ROICROP_INLINE bool reaches_volume(const Footprint& patch, unsigned n) {
   return false;
 }
 
-ROICROP_INLINE bool is_label(const Patches& mask, Index at) {
+ROICROP_INLINE bool is_label(const PatchTensor& mask, Index at) {
   if (mask.bytes == 1) return value_at<unsigned char>(mask, at) != 0;
   if (mask.bytes == 2) return value_at<unsigned short>(mask, at) != 0;
   if (mask.bytes == 4) return value_at<int>(mask, at) != 0;

@@ -4,8 +4,8 @@ import ctypes
 import threading
 from typing import NamedTuple
 
-from roicrop.kernels.extension import native
 from roicrop.kernels.gpu import compiler, driver
+from roicrop.runtime.native import native
 
 Launch = tuple[str, int, tuple[driver.Argument, ...]]  # a kernel, its threads and its arguments
 

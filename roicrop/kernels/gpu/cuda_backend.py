@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 
 from roicrop.frozen import frozen
 from roicrop.kernels.backend import Sampler
-from roicrop.kernels.batch import Batch, Slab, empty_patches, needed_part
-from roicrop.kernels.extension import request
+from roicrop.kernels.batch import Batch, Slab, empty_patches, needed_part, request
 from roicrop.kernels.gpu import driver
 from roicrop.kernels.gpu.compiler import CROP_PROGRAMS, kernel_names
 from roicrop.kernels.gpu.failures import GpuError, GpuMemoryError

@@ -10,9 +10,9 @@ from typing import Any
 
 from roicrop.errors import reason
 from roicrop.frozen import frozen
-from roicrop.kernels.extension import native
 from roicrop.kernels.gpu import compiler, libcuda, releases
 from roicrop.kernels.gpu.failures import GpuError, GpuMemoryError, NoGpuError
+from roicrop.runtime.native import native
 
 Argument = ctypes.c_void_p | ctypes.c_longlong | ctypes.Structure
 Call = tuple[Any, ...]  # the name of one of the driver's functions, and then its arguments

@@ -15,11 +15,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from roicrop.geometry.arrays import Floats, Ints
-from roicrop.kernels.batch import STORED_TYPES, Batch, Interp, Slab
-from roicrop.kernels.extension import native, request
+from roicrop.kernels.batch import STORED_TYPES, Batch, Interp, Slab, request
 from roicrop.kernels.gpu import driver
 from roicrop.kernels.gpu.compiler import MIXED_PROGRAMS, STATISTICS_PROGRAM, kernel_names
 from roicrop.kernels.gpu.failures import GpuError
+from roicrop.runtime.native import native
 
 Size = tuple[int, int, int]
 # A clip's two ends; then an offset and a scale, which map to the start and the span of a range.
@@ -31,7 +31,7 @@ _MOST_BLOCKS = 2**31 - 1
 _MOST_INTEGER = 1 << 24
 
 
-class Patches(ctypes.Structure):
+class PatchTensor(ctypes.Structure):
     """One image's part of a contiguous tensor that is indexed [patch, channel, x, y, z]."""
 
     _fields_ = (
@@ -44,20 +44,20 @@ class Patches(ctypes.Structure):
     )
 
     @staticmethod
-    def of(channels: int, dtype: np.dtype[Any], stored_as: np.dtype[Any]) -> "Patches":
+    def of(channels: int, dtype: np.dtype[Any], stored_as: np.dtype[Any]) -> "PatchTensor":
         """The values are rounded to `dtype`, which `stored_as` may be wider than."""
         if dtype.kind == "f":
             most = float(np.finfo(dtype).max)
-            return Patches(None, channels, stored_as.itemsize, True, -most, most)
+            return PatchTensor(None, channels, stored_as.itemsize, True, -most, most)
         ends = np.clip([np.iinfo(dtype).min, np.iinfo(dtype).max], -_MOST_INTEGER, _MOST_INTEGER)
-        return Patches(None, channels, stored_as.itemsize, False, *ends.tolist())
+        return PatchTensor(None, channels, stored_as.itemsize, False, *ends.tolist())
 
 
 class _MixedImage(ctypes.Structure):
     """Which of a batch's jobs are one image's, and where they put their values."""
 
     _fields_ = (
-        ("sampled", Patches),
+        ("sampled", PatchTensor),
         ("selecting", c_void_p),
         ("channels", c_int),
         ("first_job", c_int),
@@ -79,8 +79,8 @@ class Statistics(ctypes.Structure):
     """How sampled values become patches. `ImageKernels` sets `finished`, `moments` and `parts`."""
 
     _fields_ = (
-        ("finished", Patches),
-        ("mask", Patches),
+        ("finished", PatchTensor),
+        ("mask", PatchTensor),
         ("moments", c_void_p),
         ("clip", c_double * 2),
         ("offset", c_double),
@@ -174,7 +174,7 @@ class ImageKernels:
         jobs: range,
         size: Size,
         interp: Interp,
-        out: Patches,
+        out: PatchTensor,
         statistics: Statistics | None,
     ) -> None:
         """`jobs` are the image's among those of a patch."""
@@ -203,7 +203,7 @@ class ImageKernels:
         return _Cut(bound, blocks, by_batch)
 
     def _add_statistics(
-        self, gpu: driver.Gpu, statistics: Statistics, values: int, out: Patches
+        self, gpu: driver.Gpu, statistics: Statistics, values: int, out: PatchTensor
     ) -> None:
         def add(kernel: str, *more: c_longlong) -> None:
             common = self._arrays, self._image, statistics
@@ -222,7 +222,7 @@ class ImageKernels:
         add("finish_patches")
         if not (out.are_floats and out.bytes == 4):  # or they are finished where they lie
             self._sampled_bytes = 4 * values
-            self._image.sampled = Patches(None, self._channels, 4, True)
+            self._image.sampled = PatchTensor(None, self._channels, 4, True)
 
     @property
     def scratch_bytes(self) -> int:
