@@ -19,7 +19,7 @@ from scan_files import scans_in
 from work import Work
 
 # A short run varies most, so the tools take more turns where a row has few boxes.
-ROUNDS, ROUNDS_OF_ONE_BOX, ROUNDS_OF_MANY_BOXES = 3, 7, 2
+ROUNDS, ROUNDS_OF_MANY_BOXES = 7, 4
 MANY_BOXES = 100
 # Each row's kind of scan, how many, and the boxes in each; then their side, and whether they turn.
 ROWS = {
@@ -46,8 +46,7 @@ def compare(work):
     seconds(one_sample)  # also brings the scans into the page cache
     peers = {name: work.peer(name) for name in ["pool"] + ([] if work.rotated else ["expert"])}
     tools = {"roicrop": work.roicrop(), **peers, "floor": work.floor(one_sample)}
-    rounds = ROUNDS_OF_MANY_BOXES if work.each >= MANY_BOXES else ROUNDS
-    times = best_seconds(tools, ROUNDS_OF_ONE_BOX if work.count * work.each == 1 else rounds)
+    times = best_seconds(tools, ROUNDS_OF_MANY_BOXES if work.each >= MANY_BOXES else ROUNDS)
     for peer in peers.values():
         work.check_agreement(one_sample, peer)
     peaks = {name: peak_mib(tools[name]) for name in ("roicrop", "pool")}

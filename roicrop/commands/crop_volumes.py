@@ -23,7 +23,8 @@ from roicrop.store.earlier import Finished
 from roicrop.store.writer import Writer
 from roicrop.tally import Counted, Notice, Tally
 
-# A run with fewer rows and fewer volumes than these is over before processes would pay.
+# A run with fewer rows and fewer volumes than these is over before processes would pay. A
+# folder of DICOM counts as two volumes, since reading its headers holds the GIL.
 LONG_RUN_ROWS = 1024
 LONG_RUN_VOLUMES = 16
 # A volume stays in one process, so some may end before others. That may cost this share of time.
@@ -92,7 +93,8 @@ class Cutting:
 
     def _processes(self) -> int:
         options, rows = self.plan.options, [len(group.rows) for group in self.work.pending]
-        if sum(rows) < LONG_RUN_ROWS and len(rows) < LONG_RUN_VOLUMES:
+        folders = sum(group.source.is_folder for group in self.work.pending[:LONG_RUN_VOLUMES])
+        if sum(rows) < LONG_RUN_ROWS and len(rows) + folders < LONG_RUN_VOLUMES:
             return 1
         # Neither a GPU's context nor macOS's libraries outlive a fork, and a pool's own workers
         # may start no others. Only the main thread can handle the signals.

@@ -60,6 +60,19 @@ def test_processes_write_and_say_what_one_thread_does(inputs, tmp_path, forked, 
     assert roicrop.crop(*inputs, out=tmp_path / "three", size=8, format=format).resumed == 22
 
 
+@pytest.mark.parametrize(
+    ("write", "ending", "counts"), [(write_dicom, "", [2]), (write_nifti, ".nii", [])]
+)
+def test_eight_volumes_make_a_long_run_only_if_they_are_dicom(
+    tmp_path, forked, monkeypatch, write, ending, counts
+):
+    monkeypatch.setattr(crop_volumes, "LONG_RUN_ROWS", 1000)
+    for n in range(8):
+        write(tmp_path / f"in/v{n}{ending}", noise(), **({} if ending else {"series": f"1.2.{n}"}))
+    assert roicrop.crop(tmp_path / "in", out=tmp_path / "out", size=2, jobs=2).ok == 8
+    assert forked == counts
+
+
 def test_tars_are_numbered_without_gaps(inputs, tmp_path, forked, monkeypatch):
     monkeypatch.setattr("roicrop.store.formats.tar.MAX_TAR_BYTES", 1)
     roicrop.crop(*inputs, out=tmp_path / "out", size=8, format="tar", jobs=4)
