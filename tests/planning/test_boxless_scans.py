@@ -50,8 +50,14 @@ def test_it_gives_as_many_copies_as_a_box_from_every_place_and_the_others_do_not
 
 def test_a_scan_that_another_box_file_keeps_for_validation_gives_none(tmp_path):
     scans = write_scans(tmp_path, "train", "val")
-    with pytest.warns(UserWarning, match="such as val, gave no patches.*does not name"):
-        assert volumes_of(patches(scans, [box("train")], copies=8, **CUTTING)) == ["train"]
+    assert volumes_of(patches(scans, [box("train")], copies=8, **CUTTING)) == ["train"]
+
+
+def test_nor_does_one_of_another_split_where_some_scan_is_in_two(tmp_path):
+    boxes = [box("a", split="train"), box("b", split="val"), no_box("c", split="val")]
+    boxes += [box("d", split="val"), box("d", split="test"), no_box("e", split="train")]
+    found = patches(write_scans(tmp_path, *"abcde"), boxes, where="split==train", **CUTTING)
+    assert volumes_of(found) == ["a", "e"]
 
 
 def test_a_split_takes_only_its_own_scans_and_no_mask(tmp_path):
@@ -59,15 +65,14 @@ def test_a_split_takes_only_its_own_scans_and_no_mask(tmp_path):
     boxes = [box("a", split="train"), box("b", split="val")]
     boxes += [no_box("c", split="train"), no_box("d", split="val")]
     for where, expected in (("split==train", ["a", "c"]), ("split!=train", ["b", "d"])):
-        with pytest.warns(UserWarning, match="gave no patches of --anywhere"):
-            assert volumes_of(patches(scans, boxes, where=where, **CUTTING)) == expected
+        assert volumes_of(patches(scans, boxes, where=where, **CUTTING)) == expected
 
 
-def test_a_scan_keeps_its_patients_fold_and_a_filter_of_boxes_leaves_it_in(tmp_path):
+def test_a_scan_keeps_its_patients_fold(tmp_path):
     names = [f"{visit}{n}" for visit in "ab" for n in range(8)]
-    boxes = [box(name, patient=name[1], mm=3) for name in names]
-    boxes += [box(name, patient=name[1], mm=9) for name in names[:8]]
-    found = patches(write_scans(tmp_path, *names), boxes, where="mm>5", folds=2, **CUTTING)
+    boxes = [(box if name[0] == "a" else no_box)(name, patient=name[1]) for name in names]
+    found = patches(write_scans(tmp_path, *names), boxes, folds=2, **CUTTING)
+    found = [patch for patch in found if patch.status == "ok"]
     folds = {patch.row["volume"]: patch.row["roicrop_fold"] for patch in found}
     assert len(found) == 16
     assert [folds[name] for name in names[:8]] == [folds[name] for name in names[8:]]

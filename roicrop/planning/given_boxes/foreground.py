@@ -58,7 +58,7 @@ def _boxes_of(options: Options, catalog: Catalog, regions: BoxRegions, source: S
         return table
     assert found.header
     scan = Scan(found.header)
-    file = BoxFile(path, options.reading, catalog.workers, lambda drawn_on: scan)
+    file = BoxFile(path, options.reading, catalog.workers, lambda _: scan)
     table = region_table(
         file, found.title, RegionRows(regions).of_sets([(found, None)], scan), scan
     )

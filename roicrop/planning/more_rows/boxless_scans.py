@@ -5,10 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from roicrop.boxes.box_table import BoxTable, Shape, empty_table
+from roicrop.geometry.arrays import Ints
 from roicrop.names import counted
 from roicrop.planning.given_boxes.claims import SameFrame, Unmatched, rows_by_volume
 from roicrop.planning.more_rows.boxless_rows import are_flat, with_boxless_rows
-from roicrop.planning.more_rows.negative_volumes import volumes_to_draw_from
+from roicrop.planning.more_rows.negative_volumes import picked_volumes
 from roicrop.planning.more_rows.patients import group_column
 from roicrop.planning.plan import Plan
 from roicrop.runtime.faults import Fault, Note, WarningKind
@@ -16,31 +17,29 @@ from roicrop.volumes.source import Source
 
 
 def with_boxless_scans(plan: Plan) -> Plan:
-    """Add the scans that BOXES names and that would give negatives, if filters leave them no box.
+    """Add the scans that BOXES names, that `--where` takes, and that are left with no box.
 
     A scan that it does not name may be unlabelled, or be kept for validation in another box file.
     """
     given, catalog = plan.given, plan.inputs.volumes
-    is_box = (given.table.shape != Shape.NONE) | (given.table.fault != "")
-    boxed = {s for s, rows in rows_by_volume(given.matches, catalog).items() if is_box[rows].any()}
+    passed = rows_by_volume(given.matches, catalog)
+    boxed = _with_a_box(given.table, passed)
     # No box at all is likelier a failed export than a set of healthy scans.
     if not boxed:
         return plan
     everything = plan.matches.unfiltered or given.matches
     table, named = everything.table, rows_by_volume(everything, catalog)
-    if boxed.issuperset([*named, *catalog.sources()]):
+    if boxed.issuperset(named):
         return plan
-    volumes, notes = volumes_to_draw_from(given, table, named, "patches of --anywhere")
+    picked = picked_volumes(given, table, named, [])
+    volumes = [source for source in picked.volumes if source not in boxed]
+    if picked.tests_boxes:  # a scan may have lost its rows for being of another split
+        sure = passed.keys() - _with_a_box(table, named)
+        volumes = [source for source in volumes if source in sure]
     same_frame = SameFrame(boxed)
-    why = (
-        "gave no patches of --anywhere, since BOXES does not name such scans. If one is free of "
-        "findings, add a row with no coordinates for it"
-    )
-    notes += _warning([source for source in volumes if source not in named], why)
-    volumes = [source for source in volumes if source in named and source not in boxed]
     twins = [source for source in volumes if same_frame.others_of(source)]
     why = "gave no patches, since each shares its frame of reference with a series that has one"
-    notes += _warning(twins, why)
+    notes = list(_warning(twins, why))
     volumes = [source for source in volumes if not same_frame.others_of(source)]
     if not (plan.options.patch.spacing and plan.options.patch.size):
         why = "gave no patches. For --anywhere to draw from such scans, give --spacing and --size"
@@ -53,6 +52,11 @@ def with_boxless_scans(plan: Plan) -> Plan:
         return plan
     group = group_column(table, plan.options.more.group)
     return with_boxless_rows(plan, made, table, named, group)
+
+
+def _with_a_box(table: BoxTable, rows_of: dict[Source, Ints]) -> set[Source]:
+    is_box = (table.shape != Shape.NONE) | (table.fault != "")
+    return {source for source, rows in rows_of.items() if is_box[rows].any()}
 
 
 def _row_of(source: Source, plan: Plan, unmatched: Unmatched, *, flat: bool) -> BoxTable:

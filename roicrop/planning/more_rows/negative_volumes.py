@@ -23,14 +23,11 @@ from roicrop.names import counted
 from roicrop.options.parsers import parse_clause
 from roicrop.planning.plan import Plan
 from roicrop.runtime.faults import Note, WarningKind
-from roicrop.volumes.discovery.name_index import subject
+from roicrop.volumes.discovery.name_index import is_named_as_mask, subject
 from roicrop.volumes.formats.file_source import FileSource
 from roicrop.volumes.formats.volume_formats import is_volume_file, stem
 from roicrop.volumes.source import Source
 
-_MASK_WORD = r"(gt|rois?|labels?|masks?|msk|segs?|segmentations?|annotations?)"
-_MASK_FILE = re.compile(rf"(.*[-_. ])?{_MASK_WORD}", re.IGNORECASE)
-_MASK_FOLDER = re.compile(rf"{_MASK_WORD}(tr|ts)?", re.IGNORECASE)
 # In `case_0001` the number is the subject's, and in `case_7_0001` a channel's.
 _CHANNEL_OF_CASE = re.compile(r"(.*\d.*)_000\d")
 
@@ -42,31 +39,43 @@ class Picking(NamedTuple):
     takes: Bools  # for each volume
 
 
-def volumes_to_draw_from(
-    plan: Plan, table: BoxTable, named: dict[Source, Ints], what: str
-) -> tuple[list[Source], list[Note]]:
-    """`table` has the filtered rows too, and `named` its rows by volume. Also returns warnings.
+class Picked(NamedTuple):
+    """What `--where` leaves of some volumes."""
 
-    Those call the patches `what`.
-    """
-    others, notes = _unnamed_scans(plan, table, list(named), what)
+    volumes: list[Source]
+    by_column: list[Picking]  # the tests of the box file's columns that pick volumes
+    tests_boxes: bool  # whether there are others, which tell a volume's boxes apart
+
+
+def volumes_for_negatives(
+    plan: Plan, table: BoxTable, named: dict[Source, Ints]
+) -> tuple[list[Source], list[Note]]:
+    """`table` has the filtered rows too, and `named` its rows by volume. Also returns warnings."""
+    others, notes = _unnamed_scans(plan, table, list(named))
+    volumes, tests, _ = picked_volumes(plan, table, named, others)
+    if tests and others:
+        text = (
+            f"--where {tests[0].clause!r} picks volumes, so {counted(len(others), 'volume')} "
+            f"that no row names, such as {others[0].name}, gave no negatives. To use one, add "
+            "a row for it with no coordinates"
+        )
+        notes.append(Note(text, WarningKind.NEGATIVES))
+    return volumes, notes
+
+
+def picked_volumes(
+    plan: Plan, table: BoxTable, named: dict[Source, Ints], unnamed: list[Source]
+) -> Picked:
     clauses, join = plan.options.reading.where, plan.inputs.join
     # A table that goes by volume also speaks for the volumes that no row names.
     join = join if join and not join.keys.others else None
     joined = [clause for clause in clauses if join and join.adds_column_of(clause)]
-    volumes = [*named, *others]
+    volumes = [*named, *unnamed]
     if tests := _pickings(table, named, [one for one in clauses if one not in joined]):
         volumes = list(compress(named, np.all([test.takes for test in tests], axis=0)))
-        if others:
-            text = (
-                f"--where {tests[0].clause!r} picks volumes, so {counted(len(others), 'volume')} "
-                f"that no row names, such as {others[0].name}, gave no {what}. To use one, add "
-                "a row for it with no coordinates"
-            )
-            notes.append(Note(text, WarningKind.NEGATIVES))
     if join:
         volumes = join.passing(volumes, joined, skip=plan.options.skip_missing)
-    return volumes, notes
+    return Picked(volumes, tests, len(tests) + len(joined) < len(clauses))
 
 
 def _pickings(table: BoxTable, named: dict[Source, Ints], clauses: list[str]) -> list[Picking]:
@@ -88,7 +97,7 @@ def _pickings(table: BoxTable, named: dict[Source, Ints], clauses: list[str]) ->
 
 
 def _unnamed_scans(
-    plan: Plan, table: BoxTable, named: list[Source], what: str
+    plan: Plan, table: BoxTable, named: list[Source]
 ) -> tuple[list[Source], list[Note]]:
     """Return the volumes that no row names, less the masks and other images that lie among them."""
     taken = {path.resolve() for path in _paths_in_use(plan, table, named)}
@@ -99,11 +108,11 @@ def _unnamed_scans(
         if source.name not in names and taken.isdisjoint(map(Path.resolve, source.paths))
     ]
     subjects = set(map(_subject_of, named)) - {None}
-    extras = {one for one in others if _is_named_as_mask(one) or _subject_of(one) in subjects}
+    extras = {one for one in others if is_named_as_mask(one) or _subject_of(one) in subjects}
     if not extras:
         return others, []
     text = (
-        f"{counted(len(extras), 'file')}, such as {min(map(str, extras))}, gave no {what}: "
+        f"{counted(len(extras), 'file')}, such as {min(map(str, extras))}, gave no negatives: "
         "by its name, each is a mask or another image of a scan"
     )
     return [one for one in others if one not in extras], [Note(text, WarningKind.NEGATIVES)]
@@ -132,16 +141,6 @@ def _subject_of(source: Source) -> Path | None:
     name = stem(source.path.name)
     channel = _CHANNEL_OF_CASE.fullmatch(name)
     return source.path.parent / (channel[1] if channel else subject(name))
-
-
-def _is_named_as_mask(source: Source) -> bool:
-    if not (isinstance(source, FileSource) and is_volume_file(source.path.name)):
-        return False
-    below_root = source.path.is_relative_to(source.root)
-    folders = source.path.relative_to(source.root).parts[:-1] if below_root else ()
-    return bool(_MASK_FILE.fullmatch(stem(source.path.name))) or any(
-        map(_MASK_FOLDER.fullmatch, folders)
-    )
 
 
 def pickings(cells: Cells, volumes: list[Ints], clauses: Iterable[str]) -> list[Picking]:

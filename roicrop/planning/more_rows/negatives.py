@@ -13,7 +13,7 @@ from roicrop.planning.given_boxes.claims import SameFrame, Unmatched, rows_by_vo
 from roicrop.planning.matching import Group
 from roicrop.planning.more_rows.adding import require_few_enough
 from roicrop.planning.more_rows.boxless_rows import are_flat, with_boxless_rows
-from roicrop.planning.more_rows.negative_volumes import volumes_to_draw_from
+from roicrop.planning.more_rows.negative_volumes import volumes_for_negatives
 from roicrop.planning.more_rows.patients import GroupColumn
 from roicrop.planning.patches import final_frames
 from roicrop.planning.placement import Placed, place
@@ -38,7 +38,7 @@ def with_negatives(plan: Plan, group: GroupColumn | None) -> Plan:
     everything = plan.matches.unfiltered or plan.matches
     table, named = everything.table, rows_by_volume(everything, catalog)
     unmatched, same_frame = Unmatched(everything, named), SameFrame(named)
-    volumes, notes = volumes_to_draw_from(plan, table, named, "negatives")
+    volumes, notes = volumes_for_negatives(plan, table, named)
     named = dict.fromkeys(volumes, np.zeros(0, np.int64)) | named
     require_few_enough(len(plan.table) + wanted * len(volumes), "--negatives")
 

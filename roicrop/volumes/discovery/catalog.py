@@ -17,7 +17,12 @@ from roicrop.options.image_options import MAIN, ImageOptions
 from roicrop.options.inputs import InMemory
 from roicrop.options.settings import Options
 from roicrop.runtime.workers import Workers
-from roicrop.volumes.discovery.name_index import NameIndex, output_names, real_place
+from roicrop.volumes.discovery.name_index import (
+    NameIndex,
+    is_named_as_mask,
+    output_names,
+    real_place,
+)
 from roicrop.volumes.discovery.search import Location, find_locations, listed
 from roicrop.volumes.formats.file_source import FileSource
 from roicrop.volumes.source import SLAB_ENDING, MissingVolumeError, ReaderTools, Source
@@ -267,7 +272,7 @@ class Catalog:
             # Where scans and masks share a folder, a scan is not its own mask.
             others = [e for e in found if e.is_folder or real_place(e) != real_place(source)]
             candidates = self._series.candidates(self._descend_to_scans(others))
-            if candidates := self._picked(candidates, partial(self._of_subject, source, names)):
+            if candidates := self._picked(candidates, partial(self._beside, source, names, others)):
                 from roicrop.volumes.formats.dicom.series.source import one_of
 
                 return one_of(candidates, repr(name)).source
@@ -285,10 +290,13 @@ class Catalog:
             for name in names:
                 yield name, find(name)
 
-    def _of_subject(self, source: Source, names: list[str]) -> list[Source]:
-        """Return all that is here under a source's names, or of its patient."""
-        named = [entry for _, found in self._under_names(names) for entry in found]
-        series = source.dicom_series()
+    def _beside(self, source: Source, names: list[str], found: list[Source]) -> list[Source]:
+        """Return all that is here under a source's names, as those `found` are.
+
+        Where those are named as masks, the rest of its patient's scans count too.
+        """
+        named = [entry for _, entries in self._under_names(names) for entry in entries]
+        series = source.dicom_series() if all(map(is_named_as_mask, found)) else None
         return named + (self._series.find_tag(series.patient_id) if series else [])
 
     def _picked(

@@ -15,7 +15,7 @@ from roicrop.files.urls import is_url
 from roicrop.names import distinct, safe_name
 from roicrop.volumes.discovery.search import Location
 from roicrop.volumes.formats.file_source import FileSource
-from roicrop.volumes.formats.volume_formats import main_file, stem
+from roicrop.volumes.formats.volume_formats import is_volume_file, main_file, stem
 from roicrop.volumes.source import Source
 
 _NNUNET_FIRST_CHANNEL = "_0000"
@@ -30,6 +30,8 @@ _ROLE = re.compile(
     r"annotations?|seg-[a-z]+_(ctd|msk))$",
     re.IGNORECASE,
 )
+_MASK_WORD = r"(gt|rois?|labels?|masks?|msk|segs?|segmentations?|annotations?)"
+_MASK_FILE, _MASK_FOLDER = rf"(?i)(.*[-_. ])?{_MASK_WORD}", rf"(?i){_MASK_WORD}(tr|ts)?"
 
 _ByFolders = dict[tuple[str, ...], list[Source]]
 
@@ -37,6 +39,16 @@ _ByFolders = dict[tuple[str, ...], list[Source]]
 def subject(name: str) -> str:
     """Return a name without an ending that gives its role: `case_7` for `case_7_seg`."""
     return _ROLE.sub("", name)
+
+
+def is_named_as_mask(source: Source) -> bool:
+    if not (isinstance(source, FileSource) and is_volume_file(source.path.name)):
+        return False
+    below_root = source.path.is_relative_to(source.root)
+    folders = source.path.relative_to(source.root).parts[:-1] if below_root else ()
+    return bool(re.fullmatch(_MASK_FILE, stem(source.path.name))) or any(
+        re.fullmatch(_MASK_FOLDER, folder) for folder in folders
+    )
 
 
 def _folders_above(entry: Location | FileSource) -> tuple[str, ...]:

@@ -57,6 +57,17 @@ def test_a_row_takes_the_series_asked_for_and_never_a_file_beside_it(tmp_path, p
     assert "matches no series" in failure(cut(tmp_path / "p2", box(), **pick))
 
 
+@pytest.mark.parametrize(("name", "expected"), [("scan.nii", OTHER), ("scan_seg.nii", MR)])
+def test_a_file_with_the_volumes_name_goes_before_its_patients_series_unless_it_is_a_mask(
+    tmp_path, name, expected
+):
+    write_study(tmp_path / "others", has_mr=True)
+    (tmp_path / "others/a").rename(tmp_path / "scan")
+    write_nifti(tmp_path / "others" / name, OTHER, np.eye(4))
+    patch = one(with_mr(tmp_path / "scan", tmp_path / "others", PICKS[0]))
+    assert_allclose(patch.with_["mr"], expected)
+
+
 def test_a_subject_with_no_dicom_is_still_read_from_its_file(tmp_path):
     write_study(tmp_path / "others" / "p1", has_mr=True)
     write_nifti(tmp_path / "others" / "p2.nii", OTHER, np.eye(4))
