@@ -181,7 +181,7 @@ def exiting_quickly() -> Iterator[None]:
                 stream.flush()
             os._exit(code)
 
-    atexit.register(leave)  # the first to be registered runs last
+    atexit.register(leave)  # it runs after the handlers that the command registers
     try:
         yield
     except SystemExit as stop:

@@ -1,5 +1,6 @@
 """Cutting the patches of a volume's mask, and which rows fail or are skipped for an empty one."""
 
+import threading
 from collections import defaultdict
 from typing import TYPE_CHECKING, Any
 
@@ -48,6 +49,7 @@ class MaskCutter:
         self._mask, self._backend, self._samples = mask, backend, options.patch.samples
         self._label_map: LoadedImage | None = None
         self._own: dict[int, OwnVoxels] = {}
+        self._finding_own = threading.Lock()
         # Of the regions cut so far, those that have no voxels.
         self._without_voxels: set[OwnVoxels | None] = set()
         self._shared = _as_shared(mask)
@@ -99,7 +101,8 @@ class MaskCutter:
     def _is_too_thin(self, row: int, patches: Patches, place: int) -> bool:
         """Cut the row's region alone, since smaller ones may merely cover it in the mask."""
         assert self._shared
-        self._own = self._own or self._shared.by_row()
+        with self._finding_own:
+            self._own = self._own or self._shared.by_row()
         ((alone, _),) = self._cut_own_regions(np.array([row]), patches.take(np.array([place])), 1)
         return self._own.get(row) not in self._without_voxels and not alone.any()
 

@@ -20,7 +20,7 @@ from roicrop.options.value_parsers import Normalize, Percentile
 from roicrop.training.held import BatchCutter, BatchImage, PlaceInBatch
 from roicrop.training.on_cpu import OnCpu
 
-# Makes the device for patches of a size.
+# Makes the cutter for patches of a size.
 MakeCutter = Callable[[tuple[int, int, int]], BatchCutter[Any]]
 
 _SIZE = (19, 14, 17)  # so that two blocks share its statistics

@@ -1,5 +1,6 @@
 """The values within each box, from a few voxels that are spread over it."""
 
+import math
 from dataclasses import replace
 from itertools import islice
 
@@ -18,6 +19,8 @@ from roicrop.planning.placement import Placed
 from roicrop.planning.sampling import plan_sampling
 
 _SAMPLES_ALONG = 8
+# Picking a box's samples in passing takes about as much memory as holding so many voxels.
+_VOXELS_OF_A_BOX = 1 << 14
 
 
 def values_within(image: Image, boxes: Placed, rows: Ints, verify: bool) -> Floats:
@@ -36,7 +39,7 @@ def values_within(image: Image, boxes: Placed, rows: Ints, verify: bool) -> Floa
     options = replace(image.options, interp=Interp.NEAREST, fill="edge")
     own = Image(options, image.source, image.volume, image.channels[:1])
     own.add_patches(sampling.spans, sampling.rows, sampling.columns)
-    if _is_mostly_needed(own):
+    if _is_mostly_needed(own) and _are_few(len(rows), own):
         samples = _picked_in_passing(own, to_world, verify)
     else:
         cuts = LoadedImage.read(own, CpuBackend(), verify).cuts(grids, sampling)
@@ -58,6 +61,10 @@ def _is_mostly_needed(image: Image) -> bool:
     _, height, depth = image.volume.header.grid.shape
     rows = np.maximum(image.areas[:, 1] - image.areas[:, 0], 0).sum()
     return image.volume.access.streams and bool(2 * rows > height * depth)
+
+
+def _are_few(boxes: int, image: Image) -> bool:
+    return boxes * _VOXELS_OF_A_BOX < math.prod(image.volume.header.grid.shape)
 
 
 def _picked_in_passing(image: Image, to_world: Floats, verify: bool) -> NDArray[np.float32]:

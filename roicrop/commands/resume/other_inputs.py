@@ -48,8 +48,10 @@ def refuse_other_inputs(
     format = output_format(plan.options.format)
     for outcome, before in _cut_some(plan, earlier):
         row, patch = before.row(), outcome.arrays_czyx["patch"]
-        if _lies_alike(outcome, row["affine_ras"]) and (
-            same_project or format.holds_patch(out, row["patch"], patch)
+        if (
+            "affine_ras" in row
+            and _lies_alike(outcome, row["affine_ras"])
+            and (same_project or format.holds_patch(out, row["patch"], patch))
         ):
             return
     raise OutputError(

@@ -39,6 +39,8 @@ def refuse_harm(resumable: Resumable) -> None:
 
 def _refuse_no_boxes(out: Path, plan: Plan, finished: list[Finished]) -> None:
     """An empty box file is far likelier a failed export than a wish to remove every patch."""
+    if plan.options.boxes is not None and not any(patch.box_file for patch in finished):
+        return  # the folder holds only negatives
     table = plan.given.table
     if not ((table.shape != Shape.NONE) | (table.fault != "")).any():
         boxes = plan.options.boxes

@@ -9,9 +9,7 @@ from collections.abc import Collection, Iterable
 from functools import partial
 from typing import Any
 
-from roicrop.commands.resume.safeguards import (
-    left_by_absent_inputs,
-)
+from roicrop.commands.resume.safeguards import left_by_absent_inputs
 from roicrop.commands.resume.work import SHARED_TAR, Resumable, Work, with_rows, with_whole_tars
 from roicrop.planning.matching import Group
 from roicrop.planning.plan import Plan

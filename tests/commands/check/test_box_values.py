@@ -13,7 +13,8 @@ from tests.helpers import corners
 
 @pytest.mark.parametrize("suffix", [".nii", ".nii.gz"])
 @pytest.mark.parametrize("room", [0, 60], ids=["most of the scan", "little of it"])
-def test_they_come_from_the_middles_of_512_equal_cells(tmp_path, suffix, room):
+def test_they_come_from_the_middles_of_512_equal_cells(tmp_path, monkeypatch, suffix, room):
+    monkeypatch.setattr("roicrop.commands.check.box_values._VOXELS_OF_A_BOX", 1)
     stored = np.random.default_rng(0).integers(-99, 99, (30, 26 + room, 27), np.int16)
     image = nib.Nifti1Image(stored, np.diag([-1.0, 2, 3, 1]))
     image.header.set_slope_inter(2, -5)

@@ -155,6 +155,12 @@ def test_so_is_one_that_leaves_only_negatives(study):
     assert tree(study.out) == before
 
 
+def test_a_run_of_only_negatives_resumes(study):
+    study.boxes.write_text("volume,x,y,z\nv0,,,\n")
+    options = {"negatives": 1, "size": 1, "spacing": 1}
+    assert study.crop(**options).ok == study.crop(**options).resumed == 6
+
+
 def test_a_regions_patch_outlives_its_label_map_though_the_scan_still_gives_negatives(tmp_path):
     labels = np.zeros_like(noise())
     labels[1:3, 1:3, 1:3] = 1
