@@ -156,6 +156,17 @@ class BoxTable:
     def __len__(self) -> int:
         return len(self.row)
 
+    @property
+    def is_box(self) -> Bools:
+        """Marks the rows that give a box, or that have failed and so may have been meant to."""
+        is_box: Bools = (self.shape != Shape.NONE) | (self.fault != "")
+        return is_box
+
+    @property
+    def is_boxless(self) -> Bools:
+        """Marks the rows that planning made from no box."""
+        return np.zeros(len(self), bool) if self.made.boxless is None else self.made.boxless
+
     def fail(
         self, rows: Bools | np.bool_ | int, message: str, kind: FaultKind = FaultKind.OTHER
     ) -> None:
@@ -270,8 +281,8 @@ def _carried(table: BoxTable, name: str, negatives_are_0: bool) -> Texts:
     if name in table.carried:
         return table.carried[name]
     cells = blank_texts(len(table))
-    if negatives_are_0 and table.made.boxless is not None:
-        cells[table.made.boxless] = "0"
+    if negatives_are_0:
+        cells[table.is_boxless] = "0"
     return cells
 
 

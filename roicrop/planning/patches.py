@@ -82,8 +82,7 @@ def _fail_undivided(rows: BoxTable, more: SampleOptions) -> None:
     undivided = ~rows.flat & more.slices
     if rows.made.tile_number is not None:
         undivided |= rows.made.tile_number == 0
-    if rows.made.boxless is not None:
-        undivided &= ~rows.made.boxless
+    undivided &= ~rows.is_boxless
     rows.fail(undivided, "Its volume could not be read when the run began. Run it again.")
 
 

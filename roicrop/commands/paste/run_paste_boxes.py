@@ -109,7 +109,7 @@ def _table_path(out: PathText | None) -> Path:
 
 def _paste(table: BoxTable, patches: dict[str, PatchGrid], path: Path, iou: float | None) -> Pasted:
     # A row without coordinates says that nothing was found.
-    table = table.take((table.shape != Shape.NONE) | (table.fault != ""))
+    table = table.take(table.is_box)
     _mark_faults(table, patches)
     scores = scores_of(table) if iou is not None and len(table) else np.zeros(len(table))
     sound = table.fault == ""

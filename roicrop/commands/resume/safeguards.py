@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 
-from roicrop.boxes.box_table import Shape
 from roicrop.commands.resume.keys import PatchKeys
 from roicrop.commands.resume.work import Resumable
 from roicrop.errors import BoxFileError, OutputError, VolumeError
@@ -41,8 +40,7 @@ def _refuse_no_boxes(out: Path, plan: Plan, finished: list[Finished]) -> None:
     """An empty box file is far likelier a failed export than a wish to remove every patch."""
     if plan.options.boxes is not None and not any(patch.box_file for patch in finished):
         return  # the folder holds only negatives
-    table = plan.given.table
-    if not ((table.shape != Shape.NONE) | (table.fault != "")).any():
+    if not plan.given.table.is_box.any():
         boxes = plan.options.boxes
         raise BoxFileError(
             f"{boxes or '--foreground'} gives no box, so this run would remove the "
@@ -166,8 +164,7 @@ def left_by_absent_inputs(plan: Plan, keys: PatchKeys, finished: list[Finished])
 
     # Where negatives cannot be drawn, as from an unreadable scan, one failed row stands for all.
     table, failed = plan.table, plan.table.fault != ""
-    negative = np.zeros(len(table), bool) if table.made.boxless is None else table.made.boxless
-    undrawn = set(plan.matches.volume_names[failed & negative].tolist())
+    undrawn = set(plan.matches.volume_names[failed & table.is_boxless].tolist())
     left += [patch for patch in finished if not patch.box_file and patch.volume in undrawn]
     return list(dict.fromkeys(left))
 

@@ -82,7 +82,7 @@ def _by_volume(table: BoxTable, catalog: Catalog, options: Options) -> tuple[Aga
     """Find the volumes of the boxes of `--against`. Also returns warnings about them."""
     matches = match(table, catalog, skip_missing=True)
     table, notes = matches.table, []
-    is_box = (table.shape != Shape.NONE) | (table.fault != "")
+    is_box = table.is_box
     found = {s: rows[is_box[rows]] for s, rows in rows_by_volume(matches, catalog).items()}
     found = {source: rows for source, rows in found.items() if len(rows)}
     homeless = is_box.copy()
@@ -155,7 +155,7 @@ def compare(
     table.add_column(IOU, iou)
     table.add_column(MATCH, matched)
     if tests := options.comparing.tests:
-        is_box = (table.shape != Shape.NONE) | (table.fault != "")
+        is_box = table.is_box
         judged = table.kept & ~(is_box & (iou == ""))
         columns = [iou[judged], matched[judged]]
         cells = Cells(Path("BOXES"), "CSV", [IOU, MATCH], columns, table.row[judged])

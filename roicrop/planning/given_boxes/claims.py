@@ -13,7 +13,6 @@ from pathlib import PurePosixPath
 
 import numpy as np
 
-from roicrop.boxes.box_table import Shape
 from roicrop.errors import VolumeError
 from roicrop.files import as_unpacked
 from roicrop.geometry.arrays import Ints
@@ -82,7 +81,7 @@ class Unmatched:
 
     def __init__(self, matches: Matches, named: dict[Source, Ints]) -> None:
         self._table = table = matches.table
-        lost = (table.shape != Shape.NONE) | (table.fault != "")
+        lost = table.is_box
         # A line of totals names no volume, and lacks some of a box's numbers.
         lost &= (table.volume != "") | (table.fault_kind != FaultKind.NOT_A_NUMBER)
         for rows in named.values():

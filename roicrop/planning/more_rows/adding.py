@@ -14,7 +14,7 @@ from roicrop.options.patch_options import Center
 from roicrop.options.sample_options import MAX_MADE_ROWS, SampleOptions
 from roicrop.planning import features
 from roicrop.planning.frames import frames_of
-from roicrop.planning.more_rows.boxless_rows import is_boxless, is_boxless_scan, is_negative
+from roicrop.planning.more_rows.boxless_rows import is_boxless_scan, is_negative
 from roicrop.planning.more_rows.tiles import tiling_of
 from roicrop.planning.placement import Placed, place
 from roicrop.planning.plan import Plan
@@ -50,7 +50,7 @@ def with_more_rows(plan: Plan, *, draws_later: bool) -> Plan:
         table.how_read.summary += f"; folds by {patients.basis}"
     plan = replace(plan, matches=replace(plan.matches, unfiltered=None))
     if more.slices or more.tile or more.copy_count or draws_later:
-        table.add_column(FROM, np.where(is_boxless(table), "", plan.matches.ids))
+        table.add_column(FROM, np.where(table.is_boxless, "", plan.matches.ids))
     if more.negatives or more.anywhere is not None:
         kinds = is_negative(table) + 2 * is_boxless_scan(table)
         table.add_column(KIND, texts(["box", "negative", ANYWHERE])[kinds])
@@ -74,7 +74,7 @@ def with_more_rows(plan: Plan, *, draws_later: bool) -> Plan:
 
 def _placed(plan: Plan) -> Iterator[tuple[Ints, BoxTable, Placed, Grid]]:
     """Place the boxes of the volumes that can be opened, some at a time."""
-    boxless = is_boxless(plan.table)
+    boxless = plan.table.is_boxless
     for found in each(plan.matches.groups, plan.header_of, jobs=plan.options.jobs):
         if isinstance(found, Unreadable):
             continue

@@ -97,14 +97,10 @@ def _appended(old: Matches, made: dict[Source, BoxTable]) -> Matches:
     )
 
 
-def is_boxless(table: BoxTable) -> Bools:
-    return np.zeros(len(table), bool) if table.made.boxless is None else table.made.boxless
-
-
 def is_negative(table: BoxTable) -> Bools:
-    negative: Bools = is_boxless(table) & (table.shape != Shape.WHOLE)
+    negative: Bools = table.is_boxless & (table.shape != Shape.WHOLE)
     return negative
 
 
 def is_boxless_scan(table: BoxTable) -> Bools:
-    return is_boxless(table) & ~is_negative(table)
+    return table.is_boxless & ~is_negative(table)

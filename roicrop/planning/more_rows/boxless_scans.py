@@ -55,7 +55,7 @@ def with_boxless_scans(plan: Plan) -> Plan:
 
 
 def _with_a_box(table: BoxTable, rows_of: dict[Source, Ints]) -> set[Source]:
-    is_box = (table.shape != Shape.NONE) | (table.fault != "")
+    is_box = table.is_box
     return {source for source, rows in rows_of.items() if is_box[rows].any()}
 
 

@@ -159,11 +159,7 @@ def _scenes(survey: Survey, planned: VolumePlan, details: dict[int, Detail]) -> 
         row: Grid(tuple(size), to_world)
         for row, (size, to_world) in zip(planned.rows.tolist(), patches, strict=True)
     }
-    shapes = (
-        rows.shape
-        if rows.made.boxless is None
-        else np.where(rows.made.boxless, Shape.NONE, rows.shape)
-    )
+    shapes = np.where(rows.is_boxless, Shape.NONE, rows.shape)
     flips = np.zeros((len(rows), 3), bool)
     if (
         plan.options.more.flip
